@@ -1,0 +1,1 @@
+"""The networks, the two methods and their training: tensors only, with no column name in sight."""
