@@ -1,0 +1,170 @@
+"""Decide what kind each column is, from the user's word or else from its dtype, its name and its cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from missdiff.errors import MissDiffError
+from missdiff.tables import cells
+from missdiff.tables.columns import identifiers
+from missdiff.tables.columns.scales import Numbers, Periods, Scale
+from missdiff.tables.columns.series import as_text, factorize, holds, without_categories
+from missdiff.tables.columns.times import Times
+from missdiff.tables.variable import Floats
+
+KINDS = ("number", "category", "ordinal", "date", *cells.DATE_ORDERS, "identifier", "text", "ignore")
+LONGEST_LABEL = 10_000
+_TIMES = ("date", "duration", "time of day")
+_DECLARED = "as declared"
+_FEW_CODES = 20
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A column's kind and the reason for it. Numbers and dates come with their scale and their values."""
+
+    kind: str
+    reason: str
+    scale: Scale | None = None
+    values: Floats | None = None
+
+
+def guess(name: str, series: pd.Series, declared: str | None = None) -> Guess:
+    """The kind of a column; `declared` is one of KINDS."""
+    if declared in ("identifier", "text", "ignore"):
+        return Guess("ignored" if declared == "ignore" else declared, _DECLARED)
+    content = holds(series)
+    if series.isna().all():
+        return Guess("empty", "no cell is observed")
+    if content == "nested":
+        return Guess("ignored", "lists, records and complex numbers cannot be modelled")
+    if declared in ("category", "ordinal"):
+        if content == "text":
+            _refuse_long_labels(name, factorize(series)[1])
+        return Guess(declared, _DECLARED)
+    if declared:
+        return _as_declared(name, without_categories(series), declared)
+    if content in (*_TIMES, "period"):
+        return _typed_times(name, series, f"typed as {content}s".replace("time of days", "times of day"))
+    if content in ("number", "decimal"):
+        return _numbers(name, series, Numbers.of(series))
+    if content == "boolean":
+        return Guess("boolean", "true or false")
+    return _text(name, series) if content == "text" else _typed_labels(name, series)
+
+
+def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
+    content = holds(series)
+    if declared == "number" and content in ("number", "decimal", "boolean", "text"):
+        scale = Numbers.of(series)
+        if content == "text":
+            marks = cells.decimal_marks(_filled(as_text(series)))
+            spelling = cells.find_numbers(_filled(as_text(series)), name)
+            scale = Numbers(series.dtype, spelling=spelling or cells.NumberSpelling(*marks[:1]))
+        return _quantity("number", _DECLARED, scale, scale.read(series, name))
+    if declared != "number" and content in (*_TIMES, "period"):
+        return _typed_times(name, series, _DECLARED)
+    order = None if declared == "date" else declared
+    if declared != "number" and content == "text" and (found := _text_dates(name, series, order)):
+        return found
+    raise MissDiffError(
+        f"Column {name!r} is declared as {declared!r}, but holds cells such as {str(series.dropna().iloc[0])[:40]!r}. "
+        "Convert the column first, or declare another kind."
+    )
+
+
+def _quantity(kind: str, reason: str, scale: Scale, values: Floats) -> Guess:
+    return Guess("empty", "no cell is observed") if np.isnan(values).all() else Guess(kind, reason, scale, values)
+
+
+def _typed_times(name: str, series: pd.Series, reason: str) -> Guess:
+    if holds(series) == "period":
+        return Guess("date", reason, periods := Periods(series.dtype), periods.read(series, name))
+    scale = Times.of(series, name)
+    return Guess(scale.content, reason, scale, scale.read(series, name))
+
+
+def _text_dates(name: str, series: pd.Series, order: str | None = None) -> Guess | None:
+    spelling = cells.find_dates(_filled(as_text(series)), name, order)
+    if spelling is None:
+        return None
+    scale = Times.of(series, name, spelling)
+    return Guess(scale.content, f"text written as {spelling.written}", scale, scale.read(series, name))
+
+
+def _numbers(name: str, series: pd.Series, scale: Numbers) -> Guess:
+    values = scale.read(series, name)
+    observed = values[~np.isnan(values)]
+    written = " written as text" if scale.spelling else ""
+    if not len(observed) or (observed != np.rint(observed)).any():
+        return _quantity("number", f"numbers with fractions{written}", scale, values)
+    distinct = np.unique(observed)
+    magnitudes = pd.Series(distinct + float(scale.offset))
+    verdict = identifiers.by_name(name, magnitudes, len(observed), textual=False)
+    if verdict := verdict or identifiers.by_numbers(name, distinct, len(values)):
+        return Guess(verdict.kind, verdict.reason)
+    return Guess("whole number", f"no cell has a fraction{written and ';' + written}", scale, values)
+
+
+def _text(name: str, series: pd.Series) -> Guess:
+    codes, distinct = factorize(as_text(series))
+    observed = int((codes >= 0).sum())
+    verdict = identifiers.by_name(name, distinct, observed, textual=True) or identifiers.by_pattern(distinct)
+    if verdict:
+        return Guess(verdict.kind, verdict.reason)
+    if dates := _text_dates(name, series):
+        return dates
+    filled = _filled(distinct)
+    if (spelling := cells.find_numbers(filled, name)) and not _are_codes(filled):
+        return _numbers(name, series, Numbers(series.dtype, spelling=spelling))
+    if verdict := identifiers.by_labels(name, distinct, observed):
+        return Guess(verdict.kind, verdict.reason)
+    _refuse_long_labels(name, distinct)
+    return Guess("category", _levels(distinct) + (" of codes" if spelling or cells.is_code(filled) else ""))
+
+
+def _typed_labels(name: str, series: pd.Series) -> Guess:
+    """A categorical says that its cells are labels, but not that they are safe to learn."""
+    codes, distinct = factorize(series)
+    observed, content = int((codes >= 0).sum()), holds(distinct)
+    ordered = getattr(series.dtype, "ordered", False)
+    verdict = None
+    if content == "number":
+        verdict = identifiers.by_name(name, distinct, observed, textual=False)
+    elif content not in (*_TIMES, "period"):
+        texts = distinct.map(repr) if content == "bytes" else as_text(distinct)
+        verdict = identifiers.by_name(name, texts, observed, textual=True) or identifiers.by_pattern(texts)
+        verdict = verdict or identifiers.by_labels(name, texts, observed)
+        if not verdict:
+            _refuse_long_labels(name, texts)
+    if verdict:
+        return Guess(verdict.kind, verdict.reason)
+    return Guess("ordinal", f"{_levels(distinct)} in order") if ordered else Guess("category", _levels(distinct))
+
+
+def _filled(texts: pd.Series) -> cells.Texts:
+    """The distinct cells that are not ways to write a gap."""
+    return cells.split_gaps(cells.distinct(texts))[0]
+
+
+def _are_codes(numbers: cells.Texts) -> bool:
+    """Digits that were kept as text are codes if they are few, or all of one length as postcodes are."""
+    if not pc.all(pc.utf8_is_digit(numbers)).as_py():
+        return False
+    lengths = pc.unique(pc.utf8_length(numbers)).to_pylist()
+    return len(numbers) <= _FEW_CODES or (len(lengths) == 1 and lengths[0] >= 5)
+
+
+def _levels(distinct: pd.Series) -> str:
+    return f"{len(distinct):,} level{'s' * (len(distinct) > 1)}"
+
+
+def _refuse_long_labels(name: str, distinct: pd.Series) -> None:
+    longest = int(as_text(distinct).str.len().max())
+    if longest > LONGEST_LABEL:
+        raise MissDiffError(
+            f"Column {name!r} has a label of {longest:,} characters, and the limit is {LONGEST_LABEL:,}. Pass it "
+            f'through as free text (--column "{name}=text"; in Python, columns={{{name!r}: "text"}}).'
+        )

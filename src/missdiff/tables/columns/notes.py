@@ -1,0 +1,47 @@
+"""Sentences about a schema's columns, for warnings and summaries. None of them quotes a cell."""
+
+from collections.abc import Sequence
+
+from missdiff.tables.columns.column import Column
+from missdiff.tables.columns.placeholders import Placeholders
+
+_THIN = 10
+_LISTED = 8
+
+
+def listing(items: Sequence[str]) -> str:
+    """The first few items, and how many more there are."""
+    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def warnings(columns: Sequence[Column]) -> list[str]:
+    # Where no column has more, it is the table that is small, and the model says so.
+    fullest = max(column.observed for column in columns)
+    thin = [c for c in columns if c.modelled and c.observed < min(_THIN, fullest / 2)]
+    sentences = {
+        "No cell is observed in {}: kept, and left empty.": [repr(c.name) for c in columns if c.kind == "empty"],
+        "Lists, records or complex numbers in {}: kept by impute, and empty in synthetic rows.": [
+            repr(c.name) for c in columns if c.kind == "ignored" and c.reason != "as declared"
+        ],
+        "Thin evidence for {}: fills and synthetic cells there rest on those few values, and may repeat them.": [
+            f"{c.name!r} ({c.observed} observed)" for c in thin
+        ],
+    }
+    return [sentence.format(listing(names)) for sentence, names in sentences.items() if names]
+
+
+def withheld(columns: Sequence[Column], rare: int, *, by_people: bool) -> list[str]:
+    notes = []
+    if private := [c for c in columns if c.kind in ("identifier", "text")]:
+        notes.append(
+            f"Identifiers and free text are neither learned nor filled, and get placeholders in synthetic rows: "
+            f"{listing([repr(c.name) for c in private])}. To model one, declare its kind "
+            f'(--column "NAME=category" or "NAME=number"; in Python, columns={{"NAME": "category"}}).'
+        )
+    variables = [c.codec.variable for c in columns if not isinstance(c.codec, Placeholders)]
+    counts = [f"{len(v.withheld):,} in {v.name!r}{' as (other)' * v.lumped}" for v in variables if v.withheld]
+    if counts:
+        holders = "people" if by_people else "rows"
+        notes.append(f"Labels held by fewer than {rare} {holders} are withheld: {listing(counts)}.")
+    return notes

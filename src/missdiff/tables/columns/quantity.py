@@ -1,0 +1,97 @@
+"""A modelled column of numbers, dates or durations."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.columns import grid
+from missdiff.tables.columns.rarity import Rarity
+from missdiff.tables.columns.scales import Scale, write_with_gaps
+from missdiff.tables.columns.series import spell, without_categories
+from missdiff.tables.columns.times import Times
+from missdiff.tables.variable import Floats, Variable
+
+_LARGEST_SUPPORT = 20
+_ROWS_PER_SUPPORT_VALUE = 5
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A scale, and the variable that its values make."""
+
+    variable: Variable
+    scale: Scale
+
+    @classmethod
+    def learn(cls, name: str, scale: Scale, values: Floats, rarity: Rarity) -> "Quantity":
+        """Find the step, and the support if a few values repeat."""
+        observed = ~np.isnan(values)
+        distinct = np.unique(values[observed])
+        step = float(scale.step) if isinstance(scale, Times) else grid.step_of(distinct)
+        variable = Variable(name, "number", step=step, unit=scale.unit)
+        if len(distinct) > max(1, min(_LARGEST_SUPPORT, observed.sum() / _ROWS_PER_SUPPORT_VALUE)):
+            return cls(variable, scale)
+        rare = rarity.of(np.where(observed, np.searchsorted(distinct, values), -1), len(distinct))
+        if rare[0] or rare[-1]:
+            # A rare extreme is protected as in any other number, by stopping short of it.
+            return cls(variable, scale)
+        # That 4 lies between 3 and 5 tells nothing about anybody.
+        evenly_spaced = np.allclose(np.diff(distinct), step, atol=0)
+        withheld = () if evenly_spaced else tuple(np.flatnonzero(rare).tolist())
+        return cls(replace(variable, support=tuple(distinct.tolist()), withheld=withheld), scale)
+
+    def forgetting(self) -> "Quantity":
+        """The same, with each withheld value replaced by a point between its neighbours."""
+        if not self.variable.withheld:
+            return self
+        support = np.array(self.variable.support)
+        kept = np.delete(np.arange(len(support)), self.variable.withheld)
+        stand_ins = np.interp(np.arange(len(support)), kept, support[kept])
+        return replace(self, variable=replace(self.variable, support=tuple(stand_ins.tolist())))
+
+    def encode(self, series: pd.Series) -> Floats:
+        return self.scale.read(without_categories(series), self.variable.name)
+
+    def gaps(self, series: pd.Series) -> np.ndarray:
+        """Where the column has no value, which among text includes "NA" and the like."""
+        return np.isnan(self.encode(series))
+
+    def decode(self, values: Floats) -> pd.Series:
+        """Synthetic cells."""
+        return write_with_gaps(self.scale, self._tidy(values))
+
+    def fills(self, values: Floats) -> pd.Series:
+        """The cells for some draws or best guesses, none of them NaN."""
+        return self.scale.write(self._tidy(values))
+
+    def _tidy(self, values: Floats) -> Floats:
+        """Draws lose their floating-point noise. A mean is rounded only where a fraction would be out of place."""
+        step = self.variable.step
+        snapped = grid.snap(values, step)
+        if isinstance(self.scale, Times):
+            return snapped
+        if step >= 1 and step % 1 == 0:
+            return np.rint(values) + 0.0
+        return np.where(np.abs(snapped - values) <= 1e-6 * step, snapped, values)
+
+    def show(self, value: float) -> str:
+        return spell(self.fills(np.array([value], dtype=np.float64)).iloc[0])
+
+    def value_of(self, text: str) -> float:
+        value = float(self.encode(pd.Series([text], dtype=object))[0])
+        if np.isnan(value):
+            raise MissDiffError(f"Column {self.variable.name!r} needs a value here, but got {text!r}.")
+        return value
+
+    def encode_condition(self, series: pd.Series) -> Floats:
+        """As `encode`, for values that synthetic rows are to hold as they are."""
+        values = self.encode(series)
+        given = values[~np.isnan(values)]
+        if (altered := ~np.isclose(self._tidy(given), given, rtol=1e-15, atol=1e-6 * self.variable.step)).any():
+            raise MissDiffError(
+                f"Column {self.variable.name!r} cannot hold {spell(series[~np.isnan(values)][altered].iloc[0])!r}. "
+                f"The nearest value that it can is {self.show(given[altered][0])!r}."
+            )
+        return values

@@ -1,0 +1,132 @@
+"""What a column's dtype holds, and how to put cells into it without changing it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from missdiff.tables.variable import Flags, Indices
+
+_OBJECTS = {
+    "string": "text",
+    "boolean": "boolean",
+    "integer": "number",
+    "floating": "number",
+    "mixed-integer-float": "number",
+    "decimal": "decimal",
+    "date": "date",
+    "datetime": "date",
+    "datetime64": "date",
+    "timedelta": "duration",
+    "timedelta64": "duration",
+    "time": "time of day",
+    "bytes": "bytes",
+    "complex": "nested",
+}
+_ARROW_TYPES = {
+    "text": ("string", "large_string", "string_view"),
+    "decimal": ("decimal",),
+    "date": ("date", "timestamp"),
+    "time of day": ("time",),
+    "nested": ("nested",),
+}
+_NUMPY_KINDS = {"b": "boolean", "i": "number", "u": "number", "f": "number", "M": "date", "m": "duration"}
+
+
+def holds(series: pd.Series) -> str:
+    """What the cells are: text, number, decimal, boolean, date, duration, time of day, period, nested, or other."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.StringDtype):
+        return "text"
+    if isinstance(dtype, pd.PeriodDtype):
+        return "period"
+    if isinstance(dtype, pd.ArrowDtype):
+        for content, names in _ARROW_TYPES.items():
+            if any(getattr(pa.types, f"is_{name}")(dtype.pyarrow_dtype) for name in names):
+                return content
+    if pd.api.types.is_object_dtype(dtype):
+        observed = series.dropna()
+        inferred = pd.api.types.infer_dtype(observed)
+        if inferred in _OBJECTS:
+            return _OBJECTS[inferred]
+        types = set(map(type, observed))
+        if any(kind.__hash__ is None for kind in types):
+            return "nested"
+        return "text" if str in types else "other"
+    return "nested" if dtype.kind == "c" else _NUMPY_KINDS.get(dtype.kind, "other")
+
+
+def without_categories(series: pd.Series) -> pd.Series:
+    """A categorical's cells in the dtype of its categories; any other column as it is."""
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return series
+    return spread(pd.Series(series.cat.categories), series.cat.codes.to_numpy())
+
+
+def factorize(series: pd.Series) -> tuple[Indices, pd.Series]:
+    """A code for each row, -1 at a gap, and the distinct cells that the codes stand for."""
+    codes, distinct = pd.factorize(series.array)
+    return codes, without_categories(pd.Series(distinct, dtype=distinct.dtype if series.dtype != object else object))
+
+
+def spell(label: Any) -> str:
+    """A label as a user would type it."""
+    return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
+
+
+def as_text(series: pd.Series) -> pd.Series:
+    """The cells as strings, with the gaps kept."""
+    if isinstance(series.dtype, pd.StringDtype):
+        return series
+    if holds(series) == "text":
+        return series.astype(pd.StringDtype("pyarrow"))
+    codes, distinct = factorize(series)
+    return spread(pd.Series([spell(label) for label in distinct], dtype=pd.StringDtype("pyarrow")), codes)
+
+
+def nullable(dtype: Any) -> Any:
+    """The nearest dtype that can hold a gap."""
+    if isinstance(dtype, np.dtype) and dtype.kind in "iub":
+        return pd.array(np.empty(0, dtype)).dtype
+    return dtype
+
+
+def spread(cells: pd.Series, positions: Indices) -> pd.Series:
+    """The cells at these positions, with a gap for -1."""
+    if (positions < 0).any():
+        cells = cells.astype(nullable(cells.dtype))
+    return pd.Series(cells.array.take(positions, allow_fill=True), dtype=cells.dtype)
+
+
+def scatter(cells: pd.Series, rows: Flags) -> pd.Series:
+    """A column with the cells in the flagged rows, and gaps in the others."""
+    return cells if rows.all() else spread(cells, np.where(rows, np.cumsum(rows) - 1, -1))
+
+
+def put(series: pd.Series, rows: Flags, cells: pd.Series) -> pd.Series:
+    """A copy of the column with the cells in the flagged rows. Its dtype changes only if it cannot hold them."""
+    series, cells = series.reset_index(drop=True), without_categories(cells)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        new = pd.Index(cells.unique(), tupleize_cols=False).difference(series.cat.categories, sort=False)
+        series = series.cat.add_categories(new) if len(new) else series
+    elif series.dtype != cells.dtype and series.dtype != object:
+        series, cells = _agree(series, cells)
+    filled = series.array.copy()
+    filled[rows] = cells.array if cells.dtype == series.dtype else cells.to_numpy(dtype=object)
+    return pd.Series(filled, dtype=series.dtype)
+
+
+def _agree(series: pd.Series, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Bring a chunk of rows and its fills to one dtype: the chunk's, where that loses nothing."""
+    chunk, fills = holds(series), holds(cells)
+    if {chunk, fills} <= {"number", "decimal"} and series.dtype.kind in "iu" and (cells.astype(float) % 1).any():
+        return series.astype("Float64"), cells.astype("Float64")
+    try:
+        if chunk == fills or {chunk, fills} <= {"number", "decimal"}:
+            return series, cells.astype(series.dtype)
+        if series.isna().all():
+            return spread(cells, np.full(len(series), -1)), cells.astype(nullable(cells.dtype))
+        return series, as_text(cells).astype(series.dtype) if chunk == "text" else cells.astype(series.dtype)
+    except (ValueError, TypeError, OverflowError, NotImplementedError):
+        return series.astype(object), cells

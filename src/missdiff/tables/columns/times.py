@@ -1,0 +1,177 @@
+"""The scale of dates, zoned times, durations and times of day, typed or as text.
+
+A value is a count of seconds, so that `start <= end` can compare a column of days with a column of minutes. Only
+where no step in seconds fits (the first of each month, every Monday) does a column count in a unit of its own.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from missdiff.tables import cells
+from missdiff.tables.columns.scales import refuse_unread
+from missdiff.tables.columns.series import as_text, holds
+from missdiff.tables.variable import Floats
+
+DAY = 86_400
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_MIDNIGHT = np.datetime64("1900-01-01", "us")
+_STEPS = (7 * DAY, DAY, *(3600 * n for n in (12, 6, 4, 3, 2, 1)), 1800, 900, 600, 300, 60, 30, 15, 10, 5, 1)
+_PLAIN_STEPS = (DAY, 3600, 60, 1)
+_FRACTIONS = (0.1, 0.01, 0.001, 1e-6)
+# With fewer distinct times, a weekday or a day of the month that they share may be chance.
+_LEAST_FOR_A_RHYTHM = 4
+
+
+@dataclass(frozen=True)
+class Times:
+    """Attributes:
+    dtype: The column's dtype.
+    content: "date", "duration" or "time of day".
+    arrow_type: The type of a typed column's cells; None for text.
+    spelling: How a column of text writes them.
+    wall_clock: Whether zoned times count by the local clock, which keeps midnight at midnight all year.
+    months: "first" or "last" if each date is that day of its month. Values then count months.
+    offset: Taken off each value, to make it a multiple of the step.
+    step: The granularity of the values.
+    """
+
+    dtype: Any
+    content: str
+    arrow_type: pa.DataType | None = None
+    spelling: cells.DateSpelling | None = None
+    wall_clock: bool = False
+    months: str = ""
+    offset: float = 0.0
+    step: float = 1.0
+
+    @classmethod
+    def of(cls, series: pd.Series, name: str, spelling: cells.DateSpelling | None = None) -> "Times":
+        """The scale that keeps the granularity of this column."""
+        if spelling:
+            scale = cls(series.dtype, "date" if spelling.has_day else "time of day", spelling=spelling)
+        else:
+            scale = cls(series.dtype, holds(series), _to_arrow(series.dropna()).type)
+        distinct = series.drop_duplicates().dropna()
+        options = [scale, replace(scale, wall_clock=True)] if scale._zone else [scale]
+        return max((option._in_rhythm(distinct, name) for option in options), key=lambda s: (bool(s.months), s.step))
+
+    def _in_rhythm(self, distinct: pd.Series, name: str) -> "Times":
+        seconds = self.read(distinct, name)
+        seconds = np.unique(seconds[~np.isnan(seconds)])
+        rhythmic = len(seconds) >= _LEAST_FOR_A_RHYTHM
+        if (seconds % 1).any():
+            micros = np.rint(seconds % 1 * 1e6)
+            return replace(self, step=next(step for step in _FRACTIONS if not (micros % round(step * 1e6)).any()))
+        by_month = self.spelling and "d" not in self.spelling.written
+        for day in ("first", "last") if self.content == "date" and (rhythmic or by_month) else ():
+            months = _to_months(seconds)
+            if (_from_months(months, day) == seconds).all():
+                step = next(step for step in (12, 6, 3, 1) if not (np.diff(months) % step).any()) if rhythmic else 1
+                return replace(self, months=day, step=step, offset=float(months[0] % step))
+        for step in _STEPS if rhythmic else _PLAIN_STEPS:
+            remainders = seconds % step
+            shifted = rhythmic and self.content == "date" and step >= DAY
+            if not (remainders - (remainders[0] if shifted else 0)).any():
+                return replace(self, step=float(step), offset=float(remainders[0]))
+        return self
+
+    @property
+    def _zone(self) -> str | None:
+        return getattr(self.arrow_type, "tz", None)
+
+    @property
+    def unit(self) -> str:
+        zone = self._zone if self.wall_clock else "UTC" if self._zone else self.spelling and self.spelling.zone
+        parts = [self.content, zone, self.months and f"{self.months} of month", self.offset and f"+{self.offset:g}"]
+        return " ".join(filter(None, parts))  # type: ignore[arg-type]
+
+    def read(self, series: pd.Series, name: str) -> Floats:
+        if series.isna().all():
+            return np.full(len(series), np.nan)
+        if holds(series) == self.content:
+            seconds = self._seconds(_to_arrow(series))
+        else:
+            seconds = self._parse(as_text(series), name)
+        return (_to_months(seconds) if self.months else seconds) - self.offset
+
+    def _parse(self, texts: pd.Series, name: str) -> Floats:
+        seconds = np.full(len(texts), np.nan)
+        if self.spelling:
+            times = self.spelling.parse(texts)
+            seconds = (times - (_MIDNIGHT if self.content == "time of day" else np.datetime64(0, "us"))) / _SECOND
+        # ISO 8601 is understood in any column, so that a condition or a rule need not know the column's spelling.
+        unread = np.isnan(seconds) & texts.notna().to_numpy()
+        if unread.any():
+            codes, distinct = pd.factorize(texts[unread])
+            seconds[unread] = np.array([self._parse_iso(text) for text in distinct])[codes]
+            refuse_unread(texts, np.isnan(seconds), name, "dates" if self.content == "date" else "times")
+        return seconds
+
+    def _parse_iso(self, text: str) -> float:
+        if self.content == "date":
+            time = pd.to_datetime(text, format="ISO8601", errors="coerce")
+            return np.nan if time is pd.NaT else float(self._seconds(pa.array([time]))[0])
+        return float(pd.to_timedelta(text + ":00" * (text.count(":") == 1), errors="coerce").total_seconds())
+
+    def _seconds(self, times: pa.Array) -> Floats:
+        if pa.types.is_date(times.type):
+            times = times.cast(pa.timestamp("s"))
+        elif pa.types.is_time32(times.type):
+            times = times.cast(pa.time64("us"))
+        if self._zone and not times.type.tz:
+            times = _localize(times, self._zone)
+        if pa.types.is_timestamp(times.type) and times.type.tz and (self.wall_clock or not self._zone):
+            times = pc.local_timestamp(times.cast(pa.timestamp(times.type.unit, self._zone or times.type.tz)))
+        whole, part = np.divmod(times.cast(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[times.type.unit])
+        seconds = whole + np.round(part / _PER_SECOND[times.type.unit], 6)
+        return np.where(times.is_null().to_numpy(zero_copy_only=False), np.nan, seconds)
+
+    def write(self, values: Floats) -> pd.Series:
+        seconds = values + self.offset
+        if self.months:
+            seconds = _from_months(np.rint(seconds), self.months)
+        if self.content == "time of day":
+            seconds = np.clip(seconds, 0, DAY - self.step)
+        whole, part = np.divmod(seconds, 1)
+        micros = whole.astype(np.int64) * 10**6 + np.rint(part * 1e6).astype(np.int64)
+        if self.spelling:
+            start = _MIDNIGHT if self.content == "time of day" else np.datetime64(0, "us")
+            return pd.Series(self.spelling.spell(start + micros.astype("timedelta64[us]")), dtype=self.dtype)
+        in_micros = {"date": pa.timestamp, "duration": pa.duration, "time of day": pa.time64}[self.content]
+        times = pa.array(micros).cast(in_micros("us"))
+        if self.wall_clock:
+            times = _localize(times, self._zone)
+        times = times.cast(self.arrow_type, safe=False)
+        if self.dtype == object:
+            return pd.Series(times.to_pylist(), dtype=object)
+        return times.to_pandas(types_mapper=pd.ArrowDtype if isinstance(self.dtype, pd.ArrowDtype) else None).astype(
+            self.dtype
+        )
+
+
+_SECOND = np.timedelta64(1, "s")
+
+
+def _to_arrow(series: pd.Series) -> pa.Array:
+    times = pa.array(series, from_pandas=True)
+    return times.combine_chunks() if isinstance(times, pa.ChunkedArray) else times
+
+
+def _localize(times: pa.Array, zone: str | None) -> pa.Array:
+    return pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+
+
+def _to_months(seconds: Floats) -> Floats:
+    months = np.nan_to_num(seconds).astype(np.int64).astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    return np.where(np.isnan(seconds), np.nan, months)
+
+
+def _from_months(months: Floats, day: str) -> Floats:
+    last = int(day == "last")
+    starts = (months.astype(np.int64) + last).astype("datetime64[M]").astype("datetime64[s]")
+    return starts.astype(np.int64).astype(np.float64) - last * DAY

@@ -1,0 +1,134 @@
+"""pandas, polars and Arrow tables and NumPy arrays come in as a pandas frame, and go out as what they were."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from missdiff.errors import MissDiffError, import_extra
+from missdiff.tables.columns import portable
+
+_LIBRARIES = ("pandas", "numpy", "arrow", "arrow batch", "polars")
+
+
+@dataclass(frozen=True)
+class Container:
+    """The type of a table, and what a pandas frame cannot say about its columns. It holds no cell and no label.
+
+    Attributes:
+        library: Which type of table it was.
+        fields: The name and Arrow type of each column of an Arrow or polars table.
+        dtype: A NumPy array's dtype.
+    """
+
+    library: str = "pandas"
+    fields: tuple[tuple[str, pa.DataType], ...] = ()
+    dtype: str = ""
+
+    def restore(self, frame: pd.DataFrame) -> Any:
+        """The frame as the type of table that came in."""
+        if self.library == "pandas":
+            return frame
+        if self.library == "numpy":
+            return self._to_numpy(frame)
+        types = dict(self.fields)
+        names = [str(label) for label in frame.columns]
+        arrays = [_to_arrow(cells, types.get(str(label))) for label, cells in frame.items()]
+        if self.library == "polars":
+            return _to_polars(arrays, names)
+        return (pa.table if self.library == "arrow" else pa.record_batch)(arrays, names=names)
+
+    def _to_numpy(self, frame: pd.DataFrame) -> Any:
+        dtype = np.dtype(self.dtype)
+        if dtype.kind in "iub" and frame.isna().to_numpy().any():
+            dtype = np.dtype(np.float64)
+        # Text gets the width that it needs, which a placeholder may have changed.
+        return frame.to_numpy(dtype=dtype.kind if dtype.kind in "US" else dtype, copy=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"library": self.library, "fields": portable.pack(self.fields), "dtype": self.dtype}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Container":
+        if data["library"] not in _LIBRARIES:
+            raise ValueError(f"unknown type of table: {data['library']!r}")
+        return cls(data["library"], portable.unpack(data["fields"]), str(data["dtype"]))
+
+
+def to_pandas(table: Any) -> tuple[pd.DataFrame, Container]:
+    """The table as a pandas frame, and the way back. A pandas frame is not copied."""
+    if isinstance(table, pd.DataFrame):
+        return table, Container()
+    if isinstance(table, np.ndarray):
+        return _from_numpy(table)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return _from_arrow(table, "arrow" if isinstance(table, pa.Table) else "arrow batch")
+    # Whoever has a polars frame has imported polars.
+    polars = sys.modules.get("polars")
+    if polars and isinstance(table, polars.DataFrame):
+        return _from_arrow(table.to_arrow(), "polars")
+    remedies = {
+        "LazyFrame": "Call .collect() on it first.",
+        "Series": "Call .to_frame() on it first.",
+        "DataFrame": "For Spark, use missdiff.spark.",
+    }
+    name = type(table).__name__
+    remedy = remedies.get(name, "Read a file into one of those first, or build one with pandas.DataFrame(...).")
+    raise MissDiffError(f"Expected a pandas, polars or Arrow table or a 2-D NumPy array, but got {name}. {remedy}")
+
+
+def _from_numpy(array: Any) -> tuple[pd.DataFrame, Container]:
+    if array.ndim != 2:
+        raise MissDiffError(
+            f"Expected an array of rows and columns, but its shape is {array.shape}. "
+            "For one column, use array.reshape(-1, 1); for records, pandas.DataFrame(array)."
+        )
+    frame = pd.DataFrame(array)
+    return frame, Container("numpy", dtype=array.dtype.str)
+
+
+def _from_arrow(table: Any, library: str) -> tuple[pd.DataFrame, Container]:
+    columns = [cells.to_pandas(types_mapper=_pandas_dtype) for cells in table.columns]
+    frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis="columns")
+    return frame, Container(library, tuple((field.name, field.type) for field in table.schema))
+
+
+def _pandas_dtype(arrow_type: pa.DataType) -> Any:
+    """A dtype that loses nothing; None where pandas' own choice loses nothing."""
+    kinds = pa.types
+    if kinds.is_integer(arrow_type):
+        return pd.api.types.pandas_dtype(str(arrow_type).replace("u", "U").replace("int", "Int"))
+    if kinds.is_boolean(arrow_type):
+        return pd.BooleanDtype()
+    if kinds.is_string(arrow_type) or kinds.is_large_string(arrow_type) or kinds.is_string_view(arrow_type):
+        return pd.StringDtype("pyarrow")
+    native = (kinds.is_floating, kinds.is_dictionary, kinds.is_timestamp, kinds.is_duration, kinds.is_null)
+    return None if any(is_kind(arrow_type) for is_kind in native) else pd.ArrowDtype(arrow_type)
+
+
+def _to_arrow(cells: pd.Series, arrow_type: pa.DataType | None) -> pa.Array:
+    array = pa.array(cells, from_pandas=True)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if arrow_type is None or array.type == arrow_type:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), arrow_type)
+    try:
+        return array.cast(arrow_type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        # The fills outgrew the type: fractions in a chunk of whole numbers, or anything in a column of nulls.
+        return array
+
+
+def _to_polars(arrays: list[pa.Array], names: list[str]) -> Any:
+    polars = import_extra("polars", "all")
+    columns = []
+    for name, array in zip(names, arrays, strict=True):
+        column = polars.Series(name, array)
+        if pa.types.is_dictionary(array.type) and array.type.ordered:
+            column = column.cast(polars.String).cast(polars.Enum(array.dictionary.to_pylist()))
+        columns.append(column)
+    return polars.DataFrame(dict(zip(names, columns, strict=True)))

@@ -1,0 +1,214 @@
+"""A table's columns, and the two directions between its cells and the matrix of values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.cells import DateSpelling, NumberSpelling
+from missdiff.tables.columns import notes, portable
+from missdiff.tables.columns.column import Column
+from missdiff.tables.columns.guess import KINDS, guess
+from missdiff.tables.columns.identifiers import names_people
+from missdiff.tables.columns.labels import Labels
+from missdiff.tables.columns.layout import Layout, choose_from, names_of
+from missdiff.tables.columns.placeholders import Placeholders
+from missdiff.tables.columns.quantity import Quantity
+from missdiff.tables.columns.rarity import Rarity
+from missdiff.tables.columns.scales import Numbers, Periods
+from missdiff.tables.columns.series import factorize, holds, put
+from missdiff.tables.columns.times import Times
+from missdiff.tables.variable import Floats, Indices, Variable
+
+__all__ = ["KINDS", "MOST_COLUMNS", "Schema"]
+
+MOST_COLUMNS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """How each column of a table is read. It is inferred once, and then serves any rows with those columns.
+
+    Attributes:
+        columns: Every column, modelled or not.
+        layout: Their labels.
+        rare: The threshold under which a label is withheld.
+        person: The position of the identifier that tells which rows are about the same person.
+        forgot_withheld: Whether it was loaded from a file that left labels out, so that it cannot fill with them.
+
+    >>> schema = Schema.infer(pd.DataFrame({"age": [31, None, 47], "sex": ["F", "M", None]}))
+    >>> schema.encode(pd.DataFrame({"sex": ["M"], "age": [52]})).tolist()
+    [[52.0, 1.0]]
+    """
+
+    columns: tuple[Column, ...]
+    layout: Layout
+    rare: int = 5
+    person: int | None = None
+    forgot_withheld: bool = False
+
+    @classmethod
+    def infer(cls, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None, rare: int = 5) -> "Schema":
+        """Read the kind of each column off the frame, except where `columns` gives it."""
+        _check_shape(frame)
+        names = names_of(frame.columns)
+        declared = _declared_kinds(frame.columns, names, columns or {})
+        cells = [series for _, series in frame.items()]
+        guesses = [guess(*column) for column in zip(names, cells, declared, strict=True)]
+        keys = {index: cells[index] for index, found in enumerate(guesses) if found.kind == "identifier"}
+        person = _find_person(keys, names)
+        rarity = Rarity(rare, None if person is None else _people(cells[person]))
+        learned = (Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True))
+        return cls(tuple(learned), Layout.of(frame.columns), rare, person)
+
+    @cached_property
+    def _codecs(self) -> dict[int, Labels | Quantity]:
+        """The modelled columns, by their position in the table."""
+        codecs = enumerate(column.codec for column in self.columns)
+        return {index: codec for index, codec in codecs if not isinstance(codec, Placeholders)}
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """One for each modelled column, in the table's order."""
+        return tuple(codec.variable for codec in self._codecs.values())
+
+    def encode(self, frame: pd.DataFrame) -> Floats:
+        """The values of any rows with these columns. A gap or an unseen level is NaN."""
+        values = np.empty((len(frame), len(self.variables)))
+        for variable, (codec, position) in enumerate(self._modelled_in(frame)):
+            values[:, variable] = codec.encode(frame.iloc[:, position])
+        return values
+
+    def encode_partial(self, frame: pd.DataFrame) -> Floats:
+        """The values of conditions: rows that have only some of the columns, and only levels that may be sampled."""
+        found = self.layout.locate(frame.columns)
+        for position, name in enumerate(names_of(frame.columns)):
+            if position not in found.values():
+                names = [column.name for column in self.columns]
+                raise MissDiffError(f"There is no column {name!r}. {choose_from(name, names, 'columns')}")
+        values = np.full((len(frame), len(self.variables)), np.nan)
+        for index, position in found.items():
+            series, column = frame.iloc[:, position], self.columns[index]
+            if column.modelled:
+                values[:, list(self._codecs).index(index)] = self._codecs[index].encode_condition(series)
+            elif series.notna().any():
+                raise MissDiffError(
+                    f"Column {column.name!r} is not modelled ({column.kind}: {column.reason}), so it cannot be given. "
+                    "Leave it out, or fit again with its kind declared."
+                )
+        return values
+
+    def decode(self, values: Floats, rng: np.random.Generator, start: int = 0) -> pd.DataFrame:
+        """Synthetic rows with every column. Numbered placeholders go on from `start` rows made earlier."""
+        drawn = iter(values.T)
+        columns = [
+            codec.make(len(values), rng, start) if isinstance(codec, Placeholders) else codec.decode(next(drawn))
+            for codec in (column.codec for column in self.columns)
+        ]
+        return pd.DataFrame(dict(enumerate(columns))).set_axis(self.layout.labels, axis="columns")
+
+    def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
+        """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
+        filled = frame.copy()
+        for (codec, position), drawn in zip(self._modelled_in(frame), values.T, strict=True):
+            series = frame.iloc[:, position]
+            rows = codec.gaps(series) & ~np.isnan(drawn)
+            if rows.any():
+                filled.isetitem(position, put(series, rows, codec.fills(drawn[rows])).set_axis(frame.index))
+        return filled
+
+    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int]]:
+        found = self.layout.locate(frame.columns)
+        if absent := [repr(self.columns[index].name) for index in self._codecs if index not in found]:
+            raise MissDiffError(
+                f"The table lacks {len(absent)} of the model's columns: {notes.listing(absent)}. "
+                "Add each one; an empty column will be filled."
+            )
+        return ((codec, found[index]) for index, codec in self._codecs.items())
+
+    def people(self, frame: pd.DataFrame) -> Indices | None:
+        """A code for each row that is equal among the rows of one person, if an identifier repeats."""
+        position = None if self.person is None else self.layout.locate(frame.columns).get(self.person)
+        return None if position is None else _people(frame.iloc[:, position])
+
+    def show(self, variable_index: int, value: float) -> str:
+        """A value as the user spells it. A withheld label shows as "(other)"."""
+        return list(self._codecs.values())[variable_index].show(value)
+
+    def value_of(self, variable_index: int, text: str) -> float:
+        """The value that the user spells like this."""
+        return list(self._codecs.values())[variable_index].value_of(text)
+
+    def descriptions(self) -> list[Column]:
+        """Every column, with its `name`, `kind`, the `reason` for that, and whether it is `modelled`."""
+        return list(self.columns)
+
+    def warnings(self) -> list[str]:
+        """What the user should know about the columns: which are empty, and which have little to learn from."""
+        return notes.warnings(self.columns)
+
+    def withheld_notes(self) -> list[str]:
+        """What synthetic rows and model files leave out, without showing any of it."""
+        return notes.withheld(self.columns, self.rare, by_people=self.person is not None)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON that holds nothing withheld."""
+        columns = tuple(replace(column, codec=column.codec.forgetting()) for column in self.columns)
+        forgot = any(variable.withheld for variable in self.variables)
+        return dict(portable.pack(replace(self, columns=columns, forgot_withheld=forgot)))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Schema":
+        """The inverse of `to_json`. Anything else raises ValueError."""
+        codecs = (Labels, Quantity, Placeholders, Numbers, Times, Periods, NumberSpelling, DateSpelling)
+        try:
+            schema: Schema = portable.unpack(data, (cls, Column, Layout, Variable, *codecs))
+            # Making a row runs through every part, so that damage shows now and not in the middle of a job.
+            row = [variable.support[-1] if variable.support else 0.0 for variable in schema.variables]
+            schema.decode(np.array([row], dtype=np.float64), np.random.default_rng(0))
+        except Exception as error:
+            raise ValueError(f"the description of the columns is damaged: {error!r}") from error
+        return schema
+
+
+def _check_shape(frame: pd.DataFrame) -> None:
+    rows, columns = frame.shape
+    if not rows or not columns:
+        raise MissDiffError(f"The table is empty: it has {rows} rows and {columns} columns. There is nothing to learn.")
+    if columns > MOST_COLUMNS:
+        raise MissDiffError(
+            f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. Keep the ones that you need."
+        )
+
+
+def _declared_kinds(labels: pd.Index, names: list[str], columns: Mapping[Any, str]) -> list[str | None]:
+    if not isinstance(columns, Mapping):
+        raise MissDiffError('columns must map names to kinds, as in columns={"zip": "category"}.')
+    kinds = {str(label): kind for label, kind in columns.items()}
+    for name, kind in kinds.items():
+        if name not in names:
+            raise MissDiffError(
+                f"A kind is declared for {name!r}, but there is no such column. " + choose_from(name, names, "columns")
+            )
+        if kind not in KINDS:
+            raise MissDiffError(f"Column {name!r} is declared as {kind!r}. The kinds are: {', '.join(KINDS)}.")
+    return [kinds.get(name, kinds.get(str(label))) for name, label in zip(names, labels, strict=True)]
+
+
+def _find_person(identifiers: dict[int, pd.Series], names: list[str]) -> int | None:
+    """The finest identifier that repeats. Where some are named after people, only those count."""
+    personal = {index: series for index, series in identifiers.items() if names_people(names[index])}
+    candidates = {index: series for index, series in (personal or identifiers).items() if holds(series) != "nested"}
+    counts = {index: series.nunique() for index, series in candidates.items()}
+    repeating = [index for index, series in candidates.items() if counts[index] < series.count()]
+    return max(repeating, key=counts.__getitem__, default=None)
+
+
+def _people(identifier: pd.Series) -> Indices:
+    """Codes from 0 up. A row without an identifier is a person of its own."""
+    codes, distinct = factorize(identifier)
+    return np.where(codes < 0, len(distinct) + np.cumsum(codes < 0) - 1, codes).astype(np.intp)
