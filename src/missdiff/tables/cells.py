@@ -4,8 +4,10 @@ Every function takes a column of text in which a gap is null, and works on its d
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +36,8 @@ def distinct(texts: Texts) -> pa.Array:
     return pc.unique(pc.utf8_trim_whitespace(pc.unique(as_arrow(texts)).drop_null()))
 
 
-def _factorize(texts: Texts) -> tuple[pa.Array, NDArray[np.int32]]:
+def factorize(texts: Texts) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The different cells without the spaces around them, and each cell's position among these."""
     encoded = pc.dictionary_encode(as_arrow(texts), null_encoding="encode")
     return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
 
@@ -60,12 +63,19 @@ def split_gaps(cells: pa.Array) -> tuple[pa.Array, set[str]]:
     return cells.filter(~gaps), set(cells.filter(gaps).to_pylist())
 
 
-def gaps_among_labels(gaps_among_values: set[str], has_empty_cells: bool) -> set[str]:
-    """What a gap looks like among labels, going by how the file writes its other gaps.
+def usual_gaps(texts: Texts) -> set[str]:
+    """The cells, such as NA and NULL, that programs write for a missing label."""
+    cells = distinct(texts)
+    return set(cells.filter(pc.is_in(cells, pa.array(_USUAL_GAPS_AMONG_LABELS))).to_pylist())
 
-    `NA` may be North America or "no alley". It is taken for a label only in a file that leaves its gaps empty.
+
+def gaps_among_labels(usage: Counter[str], has_empty_cells: bool) -> set[str]:
+    """What a gap looks like among labels, given how many of the file's other columns use each kind of gap.
+
+    `NA` may be North America or "no alley". It is taken for a label in a file that leaves its gaps empty.
     """
-    return {"", "?"} | gaps_among_values | (set() if has_empty_cells else _USUAL_GAPS_AMONG_LABELS)
+    preferred = {gap for gap, columns in usage.items() if columns > usage[""]}
+    return {"", "?"} | preferred | (set() if has_empty_cells else _USUAL_GAPS_AMONG_LABELS)
 
 
 # Numbers -------------------------------------------------------------------------------------------------------------
@@ -102,7 +112,7 @@ class NumberSpelling:
 
     def plain(self, texts: Texts) -> pa.Array:
         """Each cell as a program would write it, such as -1234.5, or null where it is no number."""
-        cells, positions = _factorize(texts)
+        cells, positions = factorize(texts)
         cells = pc.if_else(_match(cells, _number_pattern(self.decimal)), cells, None)
         if not _match(cells.drop_null(), r"-?[0-9.]+" if self.decimal == "." else r"-?\d+").all():
             cells = pc.replace_substring_regex(cells, "[(−]", "-")
@@ -117,7 +127,12 @@ class NumberSpelling:
     def spell(self, values: NDArray[Any]) -> NDArray[np.object_]:
         """Floats or integers as text, with None for NaN."""
         positions, numbers = pd.factorize(values)
-        return np.array([*map(self._spell_one, numbers.tolist()), None], dtype=object)[positions]
+        shortest = pa.array(numbers).cast(pa.string())
+        texts = pc.replace_substring(shortest, ".", self.decimal).to_numpy(zero_copy_only=False)
+        is_plain = not (self.thousands or self.places or self.prefix or self.suffix)
+        special = _match(shortest, "-0|.*e.*") if is_plain else np.ones(len(numbers), bool)
+        texts[special] = [self._spell_one(number) for number in numbers[special].tolist()]
+        return np.append(texts, np.array([None]))[positions]
 
     def _spell_one(self, number: float) -> str:
         size = abs(number)
@@ -145,22 +160,32 @@ def decimal_marks(texts: Texts) -> list[str]:
     ]
 
 
-def find_numbers(texts: Texts, name: str, decimal: str | None = None) -> NumberSpelling | None:
+def find_numbers(texts: Texts, name: str, decimal: str | None = None, doubted: str = ",") -> NumberSpelling | None:
     """The column's spelling if it holds numbers; None for labels and codes.
 
-    `decimal` settles cells such as 1,234, which can be read both ways. Numbers with a few other cells among them
-    are an error, since to call them labels would silently change the kind of the column.
+    Numbers with a few other cells among them are an error, since to call them labels would silently change the
+    kind of the column. The other arguments are those of `spelling_of_numbers`.
     """
     cells = distinct(texts)
-    marks = decimal_marks(cells)
     if not len(cells) or is_code(cells):
         return None
-    if not marks:
+    if not decimal_marks(cells):
         _refuse_strays(cells, name)
         return None
-    if len(marks) == 2 and decimal is None and (example := _first(cells, r".*,.*")):
+    return spelling_of_numbers(cells, name, decimal, doubted)
+
+
+def spelling_of_numbers(texts: Texts, name: str, decimal: str | None = None, doubted: str = ",") -> NumberSpelling:
+    """The spelling of a column that is known to hold numbers.
+
+    Cells such as 1,234 and 1.234 can be read both ways. `decimal` settles them. Without it they are an error if
+    their mark is one of `doubted`, and otherwise have a decimal point.
+    """
+    cells = distinct(texts)
+    marks = decimal_marks(cells) or [decimal or "."]
+    if len(marks) == 2 and not decimal and doubted and (example := _first(cells, f".*[{doubted}].*")):
         raise MissDiffError(
-            f"Column {name!r}: the comma in {example!r} could mark decimals or thousands. "
+            f"Column {name!r}: the mark in {example!r} could stand before decimals or thousands. "
             "Say which mark the decimals have, with --decimal , or --decimal . (in Python, convert the column "
             "to numbers, or pass decimal= to read_table)."
         )
@@ -252,7 +277,7 @@ class DateSpelling:
 
     def parse(self, texts: Texts) -> Times:
         """The times as datetime64[us], with NaT for a gap and for anything else."""
-        cells, positions = _factorize(texts)
+        cells, positions = factorize(texts)
         cells, zones = _split_zones(cells)
         bare = pc.replace_substring_regex(cells, r"(?i)(\d) ([ap]m)$", r"\1\2").to_numpy(zero_copy_only=False)
         times = np.full(len(cells), "NaT", dtype="datetime64[us]")
@@ -372,3 +397,32 @@ def _written(pattern: str, cells: pa.Array) -> str:
     written = written.replace("%p", half[:-1] + ("%_p" if half.islower() else "%p"))
     decimals = pc.utf8_length(pc.struct_field(pc.extract_regex(cells, r":\d\d[.,](?P<x>\d+)"), "x"))
     return written.replace("%f", f"%{min(pc.max(decimals).as_py() or 0, 9)}f")
+
+
+# A first look, before a column's kind is known -----------------------------------------------------------------------
+
+
+class Look(IntEnum):
+    """What a single cell looks like."""
+
+    GAP = 0
+    NUMBER = 1
+    DATE = 2
+    WORD = 3
+
+
+def looks(texts: Texts) -> NDArray[np.int8]:
+    """The Look of each cell."""
+    cells, positions = factorize(texts)
+    date = rf"(?i)\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|\d{{4}}-\d\d|(?:\d+[-. /]*)?(?:{_SHORT_MONTHS})[a-z]*[-, /]*\d.*"
+    patterns = [_GAPS_AMONG_VALUES, f"{_number_pattern('.')}|{_number_pattern(',')}", date]
+    found = np.select([_match(cells, pattern) for pattern in patterns], [Look.GAP, Look.NUMBER, Look.DATE], Look.WORD)
+    return found.astype(np.int8)[positions]
+
+
+def telling(texts: Texts) -> pa.Array:
+    """A few cells that say as much about whether a column holds numbers, and of what type, as all of them do."""
+    cells = distinct(texts)
+    cells = cells.filter(~_match(cells, r"-?(?:0|[1-9]\d{0,14})"))
+    is_decimal = _match(cells, r"-?\d+[.,]\d+")
+    return pa.concat_arrays([cells.filter(is_decimal)[:3], cells.filter(~is_decimal)[:30]])

@@ -1,0 +1,104 @@
+"""A text file's encoding and dialect. chardet finds the one and CleverCSV the other."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.files import formats
+from missdiff.tables.files.source import ReadOptions, reading
+
+_ENCODING_BYTES = 4_000_000
+_DIALECT_CHARACTERS, _DIALECT_LINES = 12_000, 6
+# What spreadsheets and databases export. Among all encodings, a few accents are too little evidence.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"),
+)
+USUAL_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".psv": "|"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a text file is written. It is `spaced` if a space follows each delimiter; `quote` is "" for no quoting."""
+
+    encoding: str = "utf-8"
+    delimiter: str = ","
+    quote: str = '"'
+    spaced: bool = False
+    line_end: str = "\n"
+
+    def split(self, lines: Iterable[str]) -> "csv._reader":
+        """The rows in these lines."""
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=self.spaced or self.delimiter == " ",
+            strict=True,
+        )
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """The file's lines, with their line ends."""
+    with reading(path, *formats.DAMAGED_ARCHIVE), formats.read_bytes(path) as stream:
+        try:
+            yield from io.TextIOWrapper(stream, encoding, newline="")
+        except UnicodeError as error:
+            raise MissDiffError(
+                f"{path} is not {encoding} text throughout. Name its encoding, as in --encoding cp1252."
+            ) from error
+
+
+def find_dialect(path: Path, options: ReadOptions) -> Dialect:
+    """The dialect of a file, where the options leave it open."""
+    import clevercsv  # slow to import, and needed for text files only
+
+    encoding = _find_encoding(path, options.encoding)
+    lines: list[str] = []
+    size = 0
+    for line in read_lines(path, encoding):
+        lines.append(line)
+        size += len(line)
+        if size > _DIALECT_CHARACTERS and len(lines) >= _DIALECT_LINES:
+            break
+    head = "".join(lines)[: 20 * _DIALECT_CHARACTERS].replace("\0", "")
+    if not head.strip():
+        raise MissDiffError(f"{path} is empty. Export the table again.")
+    usual = USUAL_DELIMITERS.get(formats.extension(path))
+    candidates = [options.delimiter] if options.delimiter else [*",;\t|", *([] if usual else " ")]
+    # CleverCSV takes a quote after a space for part of the cell.
+    found = clevercsv.Detector().detect(re.sub(r'([,;|]) +"', r'\1"', head), delimiters=candidates)
+    delimiter = options.delimiter or (found and found.delimiter) or usual or " "
+    unquoted = found is not None and not found.quotechar and delimiter == "\t" and '"' in head
+    last = next(line for line in reversed(lines) if line.strip())
+    return Dialect(
+        encoding,
+        delimiter,
+        quote="'" if found and found.quotechar == "'" else "" if unquoted else '"',
+        spaced=delimiter in ",;|"
+        and last.rstrip().rstrip(delimiter).count(delimiter) == last.rstrip().count(f"{delimiter} ") > 0,
+        line_end=next(iter(re.findall(r"\r\n|\r|\n", head)), "\n"),
+    )
+
+
+def _find_encoding(path: Path, given: str | None) -> str:
+    import chardet
+
+    if given:
+        try:
+            "".encode(given)
+        except LookupError as error:
+            raise MissDiffError(f"Unknown encoding {given!r}. Give a name such as utf-8 or cp1252.") from error
+        return codecs.lookup(given).name
+    with reading(path, *formats.DAMAGED_ARCHIVE), formats.read_bytes(path) as stream:
+        head = stream.read(_ENCODING_BYTES)
+    found = chardet.detect(head, max_bytes=_ENCODING_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    if found is None:
+        raise MissDiffError(f"{path} is not a text file. Give it the extension of its format, or use --encoding.")
+    return "utf-8" if found == "ascii" else codecs.lookup(found).name

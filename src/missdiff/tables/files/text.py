@@ -1,0 +1,46 @@
+"""Read CSV and its relatives."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.files.dialect import find_dialect, read_lines
+from missdiff.tables.files.grid import GridSource
+from missdiff.tables.files.layout import HEAD_ROWS, Row
+from missdiff.tables.files.source import ReadOptions
+
+
+class TextSource(GridSource):
+    """A delimited text file."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.dialect = find_dialect(path, options)
+        # Commas between cells go with decimal points, and semicolons often with points between thousands.
+        self.doubted_marks = {",": "", ";": ",."}.get(self.dialect.delimiter, ",")
+        # Between spaces an empty cell vanishes, and nothing says which one it was.
+        self.pads_short_rows = self.dialect.delimiter != " "
+        super().__init__(path, options)
+        if not options.encoding and not self.dialect.encoding.startswith("utf"):
+            self.notes.append(f"Read as {self.dialect.encoding}. If letters look wrong, use --encoding.")
+        if len(self.sample.columns) == 1 and not options.delimiter:
+            self.notes.append("Read as a single column. If there are more, use --delimiter.")
+
+    def read_rows(self) -> Iterator[Row]:
+        rows = self.dialect.split(read_lines(self.path, self.dialect.encoding))
+        try:
+            yield from rows
+        except csv.Error as error:
+            cause = f"a cell is longer than {csv.field_size_limit():,} characters, or " if "limit" in str(error) else ""
+            raise MissDiffError(
+                f"{self.path}: at line {rows.line_num} or above, {cause}a quote is not closed where its cell ends. "
+                "Correct the cell; a quote inside quotes is written twice."
+            ) from error
+
+    def head_as_typed(self) -> list[str]:
+        """The text of each of the first rows, with its line end."""
+        rows = self.dialect.split(read_lines(self.path, self.dialect.encoding))
+        ends = [rows.line_num for _ in islice(rows, HEAD_ROWS)]
+        lines = list(islice(read_lines(self.path, self.dialect.encoding), ends[-1]))
+        return ["".join(lines[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
