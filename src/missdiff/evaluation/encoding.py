@@ -1,0 +1,79 @@
+"""Put several tables on the scale of one real table, so that they can be compared as matrices."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.columns.layout import choose_from
+from missdiff.tables.frames import to_pandas
+from missdiff.tables.schema import Schema
+from missdiff.tables.variable import Flags, Floats
+
+# With more levels than this, a comparison of frequencies measures little but sampling noise.
+MOST_LEVELS = 64
+
+
+class Encoding:
+    """The columns of a real table that a model would learn. Identifiers and free text are left out.
+
+    Attributes:
+        labels: The columns' labels, one for each column of a matrix.
+        positions: Where they stand in the real table.
+        categorical: Which of them hold codes of levels, and not numbers.
+    """
+
+    def __init__(self, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None) -> None:
+        self.schema = Schema.infer(frame, columns)
+        self.positions = np.flatnonzero([column.modelled for column in self.schema.descriptions()])
+        if not len(self.positions):
+            raise MissDiffError(
+                "The table has no numbers, dates or categories to work on. If a column was taken for an identifier "
+                'by mistake, give its kind, as in columns={"zip": "category"}.'
+            )
+        self.labels = frame.columns[self.positions]
+        self.categorical: Flags = np.array([variable.kind != "number" for variable in self.schema.variables])
+
+    def values(self, table: Any, role: str = "real") -> Floats:
+        """The table's values, with NaN for a gap. Levels that the real table lacks share one further code."""
+        frame = to_pandas(table)[0]
+        found = self.schema.layout.locate(frame.columns)
+        for label, position in zip(self.labels, self.positions, strict=True):
+            if position not in found:
+                raise MissDiffError(f"The {role} table lacks the column {label!r}. Give all tables the same columns.")
+        values = self.schema.encode(frame)
+        present = frame.notna().to_numpy()[:, [found[position] for position in self.positions]]
+        unseen = np.isnan(values) & present & self.categorical
+        return np.where(unseen, [len(variable.support) for variable in self.schema.variables], values)
+
+    def index_of(self, label: Hashable, option: str) -> int:
+        """The matrix column that an option names."""
+        names = [str(name) for name in self.labels]
+        if str(label) not in names:
+            raise MissDiffError(
+                f"{option} names {label!r}, which is not a column of numbers, dates or categories. "
+                + choose_from(str(label), names, "columns")
+            )
+        return names.index(str(label))
+
+    def grouped(self, values: Floats) -> Floats:
+        """Recode each category as 0, 1, 2 and so on, in at most MOST_LEVELS + 1 groups.
+
+        The last group holds the unseen levels, and the rare ones where synthetic rows show them as "(other)".
+        A category with too many levels has them dealt into the groups in turn.
+        """
+        grouped = values.copy()
+        for j in np.flatnonzero(self.categorical):
+            variable = self.schema.variables[j]
+            kept = np.delete(variable.support, variable.withheld if variable.lumped else [])
+            place = pd.Index(kept).get_indexer(values[:, j])
+            group = np.where(place < 0, min(len(kept), MOST_LEVELS), place % MOST_LEVELS)
+            grouped[:, j] = np.where(np.isnan(values[:, j]), np.nan, group)
+        return grouped
+
+
+def some_rows(values: Floats, most: int, rng: np.random.Generator) -> Floats:
+    """At most `most` rows, in random order."""
+    return values[rng.permutation(len(values))[:most]]
