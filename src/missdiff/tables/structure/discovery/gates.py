@@ -1,0 +1,143 @@
+"""Finds the columns that are never observed when another column has certain levels, or is zero."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from missdiff.tables.structure.discovery.evidence import needed
+from missdiff.tables.structure.discovery.views import View, views_of
+from missdiff.tables.structure.gates import Gate
+from missdiff.tables.structure.rules import Condition
+from missdiff.tables.variable import Flags, Floats, Indices, Variable
+
+MAX_LEVELS = 100
+MAX_CONDITIONS = 3
+# Where a gate is open, its dependent is observed at no less than this share of the usual rate.
+LEAST_OPEN_RATE = 0.5
+
+
+def discover_gates(values: Floats, variables: Sequence[Variable], declared: Sequence[Gate]) -> list[Gate]:
+    """A gate for each dependent, with the conditions that the declared gates leave to be found."""
+    observed = ~np.isnan(values)
+    gappy = np.flatnonzero(observed.any(axis=0) & ~observed.all(axis=0))
+    views = [view for view in views_of(values, variables, range(len(variables))) if view.size <= MAX_LEVELS]
+    if not len(gappy) or not views:
+        return []
+    threshold = needed(len(views) * len(gappy))
+    seen = np.ascontiguousarray(observed[:, gappy])
+    suspects: dict[int, list[View]] = {}
+    for view in views:
+        for j in gappy[_has_silent_level(view, seen)].tolist():
+            if j != view.variable:
+                suspects.setdefault(j, []).append(view)
+
+    gates = []
+    for j in sorted(suspects.keys() - {j for gate in declared if gate.blanks for j in gate.dependents}):
+        rows = np.ones(len(values), bool)
+        for gate in declared:
+            rows &= ~(gate.met(values, variables) & (j in gate.dependents))
+        conditions: list[Condition] = []
+        while len(conditions) < MAX_CONDITIONS and (best := _best(suspects[j], observed[:, j], rows, threshold)):
+            conditions.append(best)
+            rows &= ~best.holds(values, variables)
+        if conditions:
+            gates.append(Gate((j,), tuple(conditions)))
+    return gates
+
+
+def _has_silent_level(view: View, observed: Flags) -> Flags:
+    """For each column, whether some level has far too many rows for none of them to show it."""
+    order = np.argsort(view.codes.astype(np.uint8), kind="stable")
+    sizes = np.bincount(view.codes, minlength=view.size + 1)[:-1]
+    silence = np.zeros(observed.shape[1])
+    for rows in np.split(order, np.cumsum(sizes))[:-1]:
+        # Most columns show themselves within a level's first rows.
+        silent = np.flatnonzero(~observed[rows[:64]].any(axis=0))
+        silence[silent[~observed[np.ix_(rows[64:], silent)].any(axis=0)]] += len(rows)
+    return silence >= 5
+
+
+def _best(views: Sequence[View], observed: Flags, rows: Flags, threshold: float) -> Condition | None:
+    """Of the conditions that pass, the one that explains the largest share of the gaps, and then the plainest."""
+    passing = []
+    for view in views:
+        sizes = np.bincount(view.codes[rows], minlength=view.size + 1)[:-1]
+        shown = np.bincount(view.codes[rows & observed], minlength=view.size + 1)[:-1]
+        closed = _closed_levels(sizes, shown, view.ordered, threshold)
+        # Rows set aside for another condition may still hold a value in spite of it.
+        if closed is not None and not np.append(closed, False)[view.codes[observed]].any():
+            share = sizes[closed].sum() / (sizes.sum() - shown.sum())
+            passing.append(((share, view.is_zero, sizes.sum()), Condition(view.axis, view.on_axis(closed))))
+    return max(passing, key=lambda item: item[0])[1] if passing else None
+
+
+def _closed_levels(sizes: Indices, shown: Indices, ordered: bool, threshold: float) -> Flags | None:
+    """The levels that close a gate, from the rows at each level and those among them that show the dependent."""
+    is_open = shown > 0
+    if not is_open.any():
+        return None
+    rate = shown.sum() / (sizes[is_open].sum() + 1)
+    # A small level can be blank throughout by chance.
+    closed = ~is_open & (-sizes * math.log1p(-rate) > math.log(len(sizes)) + 2)
+    if not closed.any():
+        return None
+    total, seen = int(sizes.sum()), int(shown.sum())
+    evidence = _log_choose(total, seen) - _log_choose(total - int(sizes[closed].sum()), seen)
+    if evidence < threshold + _log_choose(len(sizes), int(closed.sum())) - math.log(len(sizes)):
+        return None
+
+    # Ordinary gaps that depend on the level fade in, so that some open levels are nearly closed too.
+    usual = (shown[is_open] ** 2 / sizes[is_open]).sum() / seen
+    floor = LEAST_OPEN_RATE * usual * sizes
+    if (is_open & (shown < floor - 2 * np.sqrt(floor))).any():
+        return None
+    if ordered and not _ends_abruptly(sizes, shown, closed, usual):
+        return None
+    return np.asarray(closed)
+
+
+def _ends_abruptly(sizes: Indices, shown: Indices, closed: Flags, usual: float) -> bool:
+    """Whether the tenth of the open rows that lies nearest to the closed levels shows the dependent as usual."""
+    levels = np.flatnonzero(~closed)
+    distance = np.abs(levels[:, None] - np.flatnonzero(closed)).min(axis=1)
+    nearest = levels[np.argsort(distance, kind="stable")]
+    edge = nearest[: np.searchsorted(np.cumsum(sizes[nearest]), sizes[levels].sum() / 10) + 1]
+    return bool(shown[edge].sum() >= LEAST_OPEN_RATE * usual * sizes[edge].sum())
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
+def group_gates(gates: Sequence[Gate], values: Floats, variables: Sequence[Variable]) -> list[Gate]:
+    """One gate for each set of dependents that close on the same conditions."""
+    conditions: dict[int, dict[object, Condition]] = {}
+    for gate in (gate for gate in gates if not gate.blanks):
+        for j in gate.dependents:
+            conditions.setdefault(j, {}).update({condition.key(): condition for condition in gate.conditions})
+    # A question that depends on the answer to a skipped question is skipped too.
+    for j, own in conditions.items():
+        queue = list(own.values())
+        for condition in queue:
+            for key, outer in list(conditions.get(condition.axis.variable, {}).items()):
+                defied = (outer.holds(values, variables) & ~np.isnan(values[:, j])).any()
+                if key not in own and outer.axis.variable != j and not defied:
+                    own[key] = outer
+                    queue.append(outer)
+
+    groups: dict[frozenset[object], list[int]] = {}
+    for j in sorted(conditions):
+        groups.setdefault(frozenset(conditions[j]), []).append(j)
+    grouped = [Gate(tuple(group), tuple(conditions[group[0]].values())) for group in groups.values()]
+    return [replace(gate, telling=_is_telling(gate, values, variables)) for gate in grouped] + [
+        gate for gate in gates if gate.blanks
+    ]
+
+
+def _is_telling(gate: Gate, values: Floats, variables: Sequence[Variable]) -> bool:
+    """False if the dependents are seldom observed where the gate is missing: then both went missing together."""
+    undecided, shown = gate.undecided(values, variables), ~gate.all_blank(values)
+    expected = undecided.sum() * shown[~undecided].sum() / max((~undecided).sum(), 1)
+    return bool(expected < 3 or shown[undecided].sum() >= expected / 4)

@@ -1,0 +1,1 @@
+"""Keeps the rules while rows are drawn one variable at a time."""

@@ -1,0 +1,107 @@
+"""Columns that are "not applicable" in some rows, and the conditions that say in which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from missdiff.tables.structure.rules import Axis, Condition, Pairing, read_index
+from missdiff.tables.variable import Flags, Floats, Variable
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A group of dependents that are blank wherever one of the conditions holds.
+
+    Each gate adds a variable, its *flag*, which is 1 in the rows where all its dependents are blank.
+
+    Attributes:
+        blanks: Variables whose own gaps close the gate. They are among the dependents, and so are never filled.
+        telling: Whether blank dependents say anything about a gate that is missing. They do not where the gate and
+            its dependents go missing together.
+    """
+
+    dependents: tuple[int, ...]
+    conditions: tuple[Condition, ...]
+    blanks: tuple[int, ...] = ()
+    telling: bool = True
+
+    @property
+    def keepers(self) -> list[int]:
+        """The variables that the conditions test."""
+        return [condition.axis.variable for condition in self.conditions]
+
+    def flag_variable(self, variables: Sequence[Variable]) -> Variable:
+        return Variable(f"{variables[self.dependents[0]].name} is blank", "category", (0.0, 1.0))
+
+    def all_blank(self, values: Floats) -> Flags:
+        return np.asarray(np.isnan(values[:, list(self.dependents)]).all(axis=1))
+
+    def flag(self, values: Floats, variables: Sequence[Variable], *, gaps_are_real: bool = True) -> Floats:
+        blank = self.all_blank(values)
+        if not gaps_are_real:
+            return np.where(blank, np.nan, 0.0)
+        if self.telling:
+            return blank.astype(float)
+        return np.where(blank & self.undecided(values, variables), np.nan, blank)
+
+    def met(self, values: Floats, variables: Sequence[Variable]) -> Flags:
+        """Rows in which a known cell closes the gate."""
+        met = np.zeros(len(values), bool)
+        for condition in self.conditions:
+            met |= condition.holds(values, variables)
+        return met
+
+    def undecided(self, values: Floats, variables: Sequence[Variable]) -> Flags:
+        """Rows in which only a missing cell could close the gate."""
+        return np.isnan(values[:, self.keepers]).any(axis=1) & ~self.met(values, variables)
+
+    def rules(self, flag: int) -> list[Pairing]:
+        """A closed gate means blank dependents; read backwards, an observed dependent opens the gate."""
+        blank = Condition(Axis(flag), np.array([False, True]))
+        return [Pairing.implication(condition, blank) for condition in self.conditions]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "dependents": list(self.dependents),
+            "conditions": [condition.to_json() for condition in self.conditions],
+            "blanks": list(self.blanks),
+            "telling": self.telling,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Gate":
+        if not data["dependents"]:
+            raise ValueError("a gate has no dependents")
+        return cls(
+            tuple(read_index(j, len(variables)) for j in data["dependents"]),
+            tuple(Condition.from_json(condition, variables) for condition in data["conditions"]),
+            tuple(read_index(j, len(variables)) for j in data["blanks"]),
+            bool(data["telling"]),
+        )
+
+
+def closed_rows(gates: Sequence[Gate], values: Floats, variables: Sequence[Variable]) -> list[Flags]:
+    """For each gate, the rows in which it is known to be closed. The flags are the last columns of `values`."""
+    flags = values[:, values.shape[1] - len(gates) :].T
+
+    def judge(cells: Floats) -> list[Flags]:
+        return [
+            (flag == 1) if gate.blanks else gate.met(cells, variables) & (flag != 0)
+            for gate, flag in zip(gates, flags, strict=True)
+        ]
+
+    closed = judge(values)
+    keepers = {j for gate in gates for j in gate.keepers}
+    if any(keepers.intersection(gate.dependents) for gate in gates):
+        # A cell that is itself not applicable holds a latent draw, which must close nothing.
+        return judge(np.where(closed_cells(gates, closed, values.shape), np.nan, values))
+    return closed
+
+
+def closed_cells(gates: Sequence[Gate], closed: Sequence[Flags], shape: tuple[int, ...]) -> Flags:
+    cells = np.zeros(shape, bool)
+    for gate, rows in zip(gates, closed, strict=True):
+        cells[:, list(gate.dependents)] |= rows[:, None]
+    return cells

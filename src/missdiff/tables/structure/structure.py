@@ -1,0 +1,198 @@
+"""A table's rules and gates, found or declared, as the model uses them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.structure.discovery import discover_rules
+from missdiff.tables.structure.discovery.gates import discover_gates, group_gates
+from missdiff.tables.structure.enforcement.constraints import Constraints
+from missdiff.tables.structure.gates import Gate, closed_cells, closed_rows
+from missdiff.tables.structure.language import parse_gate, parse_rule
+from missdiff.tables.structure.rules import Linear, Rule, all_known, rule_from_json
+from missdiff.tables.structure.wording import Wording
+from missdiff.tables.variable import Flags, Floats
+
+if TYPE_CHECKING:
+    from missdiff.tables.schema import Schema
+
+
+class Structure:
+    """What holds exactly in a table.
+
+    Attributes:
+        variables: The schema's, then one flag for each gate, which the network learns like any other variable.
+        warnings: Where the observed cells disagree with what the user declared.
+    """
+
+    def __init__(
+        self, schema: "Schema", rules: Sequence[Rule] = (), gates: Sequence[Gate] = (), warnings: Sequence[str] = ()
+    ) -> None:
+        self.rules, self.gates, self.warnings = tuple(rules), tuple(gates), tuple(warnings)
+        self.variables = (*schema.variables, *(gate.flag_variable(schema.variables) for gate in gates))
+        self._width = len(schema.variables)
+        self._wording = Wording(schema)
+
+    @classmethod
+    def find(
+        cls,
+        values: Floats,
+        schema: "Schema",
+        *,
+        rules: Sequence[str] = (),
+        find_rules: bool = True,
+        not_applicable: bool | Sequence[str] = True,
+    ) -> "Structure":
+        """Read what the user declares, and add what the observed cells show.
+
+        Args:
+            values: The table, with NaN for its gaps.
+            rules: Declared rules, such as `start <= end`.
+            find_rules: Whether to search for more.
+            not_applicable: Whether to search for gates; or declared gates, to which those found are added.
+        """
+        variables = schema.variables
+        values = np.asfortranarray(values)
+        warnings: list[str] = []
+        declared: list[Rule] = []
+        for text in _lines(rules, "rules"):
+            parsed = parse_rule(text, schema, values)
+            warnings += _compare_with_table(text, parsed, values, schema)
+            declared += parsed
+        _refuse_contradictions(declared, schema)
+
+        gates: list[Gate] = []
+        if not isinstance(not_applicable, bool | np.bool_):
+            for text in _lines(not_applicable, "not_applicable"):
+                gates.append(parse_gate(text, schema))
+                if count := int(_defied(gates[-1], values, schema).sum()):
+                    warnings.append(f"{count:,} rows have a value in spite of {text!r}. They stay as they are.")
+        if not isinstance(not_applicable, bool | np.bool_) or not_applicable:
+            gates = group_gates(gates + discover_gates(values, variables, gates), values, variables)
+
+        found = discover_rules(values, variables, schema.rare) if find_rules else []
+        return cls(schema, declared + [rule for rule in found if not _restates(rule, declared)], gates, warnings)
+
+    def extend(self, values: Floats, *, gaps_are_real: bool = True) -> Floats:
+        """Append the gates' flags. When sampling, a gap is only a cell still to be drawn, and says nothing."""
+        flags = [gate.flag(values, self.variables, gaps_are_real=gaps_are_real) for gate in self.gates]
+        return np.column_stack([values, *flags])
+
+    def constraints(self, ranges: Floats, *, protect: bool) -> Constraints:
+        """`ranges` has each variable's usual lowest and highest value; `protect` keeps withheld values out."""
+        gate_rules = [rule for k, gate in enumerate(self.gates) for rule in gate.rules(self._width + k)]
+        return Constraints(self.variables, [*self.rules, *gate_rules], self.gates, ranges, protect)
+
+    def inapplicable(self, values: Floats) -> Flags:
+        """The cells whose gate is known to be closed, in `values` with or without the flags.
+
+        A row in which a dependent was observed counts as open, whatever its gate says.
+        """
+        extended = self.extend(values) if values.shape[1] == self._width else values
+        return closed_cells(self.gates, closed_rows(self.gates, extended, self.variables), values.shape)
+
+    def finish(self, values: Floats) -> Floats:
+        """Drop the flags, and blank the latent draws in the cells that do not apply."""
+        return np.where(self.inapplicable(values), np.nan, values)[:, : self._width]
+
+    def check(self, values: Floats) -> None:
+        """Refuse given cells that break a rule, directly or by leaving no value for another cell."""
+        values = values[:, : self._width]
+        for rule in self.rules:
+            if (broken := rule.broken(values, self.variables)).any():
+                raise _refusal(broken, f"the rule {'; '.join(self._wording.rule(rule))}")
+        for gate in self.gates:
+            if (broken := gate.met(values, self.variables) & ~gate.all_blank(values)).any():
+                raise _refusal(broken, f"what is not applicable: {self._wording.gate(gate)}")
+
+        extended = self.extend(values, gaps_are_real=False)
+        constraints = self.constraints(_unbounded(len(self.variables)), protect=False)
+        for variable, stuck in constraints.dead_ends(extended):
+            texts = [text for rule in self.rules if variable in rule.members for text in self._wording.rule(rule)]
+            texts += [self._wording.gate(gate) for gate in self.gates if variable in gate.keepers]
+            raise _refusal(stuck, f"the rules on {self.variables[variable].name}: {'; '.join(texts[:4])}")
+
+    def rule_texts(self) -> list[str]:
+        return list(dict.fromkeys(text for rule in self.rules for text in self._wording.rule(rule)))
+
+    def gate_texts(self) -> list[str]:
+        return [self._wording.gate(gate) for gate in self.gates]
+
+    def to_json(self) -> dict[str, Any]:
+        """Labels appear only as their positions in a support."""
+        return {"rules": [rule.to_json() for rule in self.rules], "gates": [gate.to_json() for gate in self.gates]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], schema: "Schema") -> "Structure":
+        """Raises ValueError, KeyError or TypeError on anything that `to_json` did not write for this schema."""
+        rules = [rule_from_json(rule, schema.variables) for rule in data["rules"]]
+        return cls(schema, rules, [Gate.from_json(gate, schema.variables) for gate in data["gates"]])
+
+
+def _lines(texts: Sequence[str], option: str) -> Sequence[str]:
+    if not isinstance(texts, Sequence):
+        raise MissDiffError(f"{option} must be a list of texts, not {type(texts).__name__}.")
+    return [texts] if isinstance(texts, str) else texts
+
+
+def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema: "Schema") -> list[str]:
+    broken = np.zeros(len(values), bool)
+    for rule in rules:
+        breaks = rule.broken(values, schema.variables)
+        if 0 < breaks.sum() == all_known(values, rule.members).sum():
+            raise MissDiffError(f"No row of the table keeps the rule {text!r}. Correct it or leave it out.")
+        broken |= breaks
+    if not broken.any():
+        return []
+    return [f"{broken.sum():,} of the table's rows break the rule {text!r}. Their observed cells stay as they are."]
+
+
+def _refuse_contradictions(rules: Sequence[Rule], schema: "Schema") -> None:
+    variables = schema.variables
+    constraints = Constraints(variables, rules, (), _unbounded(len(variables)), protect=False)
+    stuck = [variable for variable, _ in constraints.dead_ends(np.full((1, len(variables)), np.nan))]
+    # Intervals never close on a < b < c < a, so follow the plain comparisons: reach[a, b] is 1 for <= and 2 for <.
+    plain = [rule for rule in rules if isinstance(rule, Linear) and sorted(rule.weights) == [-1, 1]]
+    members = sorted({j for rule in plain for j in rule.members})
+    reach = np.zeros((len(members), len(members)), int)
+    for rule in (rule for rule in plain if rule.constant <= 0):
+        a, b = (members.index(rule.members[rule.weights.index(weight)]) for weight in (1, -1))
+        reach[a, b] = max(reach[a, b], 2 if rule.relation == "<" or rule.constant < 0 else 1)
+    for k in range(len(members)):
+        into, onward = reach[:, k, None], reach[None, k]
+        reach = np.maximum(reach, np.maximum(into, onward) * (into * onward > 0))
+    stuck += [members[k] for k in np.flatnonzero(reach.diagonal() == 2)]
+    if stuck:
+        raise MissDiffError(f"The rules on {variables[stuck[0]].name} contradict each other. Leave one of them out.")
+
+
+def _restates(rule: Rule, declared: Sequence[Rule]) -> bool:
+    """Whether the user has already said how these columns compare. `a <= b` then stands for a found `a < b`."""
+    return isinstance(rule, Linear) and any(
+        isinstance(other, Linear)
+        and (other.relation == "=") == (rule.relation == "=")
+        and set(other.members) == set(rule.members)
+        and np.allclose(_direction(other), _direction(rule))
+        for other in declared
+    )
+
+
+def _direction(rule: Linear) -> Floats:
+    weights = np.array(rule.weights)[np.argsort(rule.members)]
+    return np.asarray(weights / (weights[0] if rule.relation == "=" else abs(weights[0])))
+
+
+def _defied(gate: Gate, values: Floats, schema: "Schema") -> Flags:
+    closed = gate.met(values, schema.variables) | np.isnan(values[:, list(gate.blanks)]).any(axis=1)
+    return closed & ~gate.all_blank(values)
+
+
+def _unbounded(width: int) -> Floats:
+    return np.repeat([[-np.inf], [np.inf]], width, axis=1)
+
+
+def _refusal(rows: Flags, what: str) -> MissDiffError:
+    where = "" if rows.all() else f" in row {int(rows.argmax()) + 1}"
+    return MissDiffError(f"The given values{where} break {what}. Change them, or give fewer columns.")
