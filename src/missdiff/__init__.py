@@ -1,1 +1,34 @@
 """Learn a diffusion model from a table with gaps; make synthetic rows and fill the gaps."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from missdiff._version import __version__
+from missdiff.errors import MissDiffError, MissDiffWarning
+
+if TYPE_CHECKING:
+    from missdiff.model import MissDiff
+    from missdiff.tables.files import read_table
+    from missdiff.tables.inspection import inspect_table
+
+# Names are imported on first use, so that `missdiff --help` waits for neither pandas nor PyTorch.
+_HOMES = {
+    "MissDiff": "model",
+    "inspect_table": "tables.inspection",
+    "read_table": "tables.files",
+}
+_SUBMODULES = ("evaluation", "spark")
+
+__all__ = ["MissDiff", "MissDiffError", "MissDiffWarning", "__version__", "inspect_table", "read_table"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"missdiff.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"missdiff.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'missdiff' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

@@ -1,0 +1,33 @@
+"""Layers whose every parameter has one entry per member, so that many models train in one batched product."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def random_weight(*shape: int, gain: float = 1.0, generator: torch.Generator) -> nn.Parameter:
+    """A matrix, or a stack of them, that maps its second-to-last axis to its last."""
+    return nn.Parameter(torch.randn(shape, generator=generator) * gain / shape[-2] ** 0.5)
+
+
+class Trunk(nn.Module):
+    """Residual blocks with gated units. Maps (members, rows, width) to the same shape.
+
+    Gates multiply one feature by another, which is how a row says "use this cell if that one is given".
+    """
+
+    def __init__(self, members: int, width: int, inner: int, depth: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.gate = random_weight(members, depth, width, inner, generator=generator)
+        self.value = random_weight(members, depth, width, inner, generator=generator)
+        self.back = random_weight(members, depth, inner, width, gain=0.5, generator=generator)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        for gate, value, back in zip(self.gate.unbind(1), self.value.unbind(1), self.back.unbind(1), strict=True):
+            normed = _normalise(hidden)
+            hidden = hidden.baddbmm(functional.silu(normed @ gate) * (normed @ value), back)
+        return _normalise(hidden)
+
+
+def _normalise(hidden: Tensor) -> Tensor:
+    return functional.layer_norm(hidden, hidden.shape[-1:])

@@ -1,0 +1,129 @@
+"""The linear Gaussian model that the network corrects.
+
+Scores are x = mean + W f + e, with factors f ~ N(0, I) and independent noise e. With one factor fewer than there are
+scores this is any covariance at all. With fewer, conditioning a row costs O(scores × factors²) instead of O(scores³).
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+EM_TOLERANCE = 1e-3
+SKETCH_ELEMENTS = 8_000_000
+
+
+class Belief(NamedTuple):
+    """The Gaussian posterior of each row's factors."""
+
+    mean: Tensor  # (members, rows, factors)
+    covariance: Tensor  # (members, rows, factors, factors)
+
+
+class LinearBase(nn.Module):
+    """Works in float64, since a column that others nearly determine makes the systems ill-conditioned."""
+
+    mean: Tensor
+    loadings: Tensor
+    noise: Tensor
+
+    def __init__(self, members: int, scores: int, factors: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(members, scores, 1, dtype=torch.float64))
+        self.register_buffer("loadings", torch.zeros(members, scores, factors, dtype=torch.float64))
+        self.register_buffer("noise", torch.ones(members, scores, 1, dtype=torch.float64))
+
+    def condition(self, score: Tensor, given: Tensor) -> Belief:
+        """The posterior given some scores. Both arguments are (members, scores, rows)."""
+        covariance = self._posterior_covariance(given)
+        return Belief(self._posterior_mean(score, given, covariance), covariance)
+
+    def predict(self, belief: Belief, scores: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation, each (members, scores, rows), of scores that were not given."""
+        loadings = self.loadings[:, scores]
+        mean = self.mean[:, scores] + loadings @ belief.mean.mT
+        variance = _outer(loadings) @ belief.covariance.flatten(2).mT
+        return mean.float(), (variance.clamp(min=0) + self.noise[:, scores]).float().sqrt()
+
+    def observe(self, belief: Belief, index: int, score: Tensor) -> Belief:
+        """The posterior after one more score, of shape (members, rows), is given: a Kalman update."""
+        loading = self.loadings[:, index, :, None]
+        shared = (belief.covariance.flatten(1, 2) @ loading).view_as(belief.mean)
+        gain = shared / (shared @ loading + self.noise[:, index, None])
+        surprise = (score - self.mean[:, index])[..., None] - belief.mean @ loading
+        return Belief(
+            belief.mean.addcmul(gain, surprise),
+            belief.covariance.addcmul(gain[..., None], shared[..., None, :], value=-1),
+        )
+
+    def fit(self, score: Tensor, seen: Tensor, weight: Tensor, iterations: int, generator: torch.Generator) -> None:
+        """Maximise the likelihood of the seen scores, (1, scores, rows), by EM under weights (members, rows)."""
+        members, scores, factors = self.loadings.shape
+        if not scores:
+            return
+        score, weight = score.double(), weight.double() / weight.sum(1, keepdim=True)
+        patterns, pattern_of = seen.unique(dim=2, return_inverse=True)
+        pattern_weight = weight.new_zeros(members, patterns.shape[2]).index_add_(1, pattern_of, weight)
+        hidden = (~patterns * pattern_weight[:, None].sqrt()).mT
+        probes = max(1, min(factors, SKETCH_ELEMENTS // hidden.numel()))
+        identity = torch.eye(scores, dtype=torch.float64, device=score.device)
+        # A weak prior, worth about one row, keeps the covariance invertible when columns outnumber rows.
+        prior = RIDGE(scores) / score.shape[2]
+        previous = identity
+        for _ in range(iterations):
+            uncertainty = self._posterior_covariance(patterns)
+            factor_mean = self._posterior_mean(score, seen, uncertainty[:, pattern_of])
+            filled = score.where(seen, self.mean + self.loadings @ factor_mean.mT)
+            mean = filled @ weight[..., None]
+            centred = filled - mean
+            root = _square_root(uncertainty, probes, generator)
+            unexplained = (root.mT.flatten(1, 2) @ self.loadings.mT).unflatten(1, (hidden.shape[1], -1))
+            unexplained = (unexplained * hidden[:, :, None]).flatten(1, 2)
+            covariance = (centred * weight[:, None]) @ centred.mT + unexplained.mT @ unexplained
+            covariance += identity * hidden.square().sum(1)[..., None] * self.noise
+            covariance = (covariance + prior * identity) / (1 + prior)
+            self.mean = mean
+            self._factorise(covariance)
+            if (covariance - previous).abs().max() < EM_TOLERANCE and not ALWAYS:
+                break
+            previous = covariance
+
+    def _factorise(self, covariance: Tensor) -> None:
+        """Principal components, after each score is scaled by what the others leave unexplained in it."""
+        dropped = covariance.shape[1] - self.loadings.shape[2]
+        scale = torch.linalg.inv(covariance).diagonal(dim1=1, dim2=2).rsqrt()[..., None]
+        values, vectors = torch.linalg.eigh(covariance / scale / scale.mT)
+        excess = (values[:, dropped:] - values[:, :dropped].mean(1, keepdim=True)).clamp(min=0)
+        self.loadings = (scale * vectors[..., dropped:] * excess.sqrt()[:, None]).contiguous()
+        self.noise = covariance.diagonal(dim1=1, dim2=2)[..., None] - self.loadings.square().sum(2, keepdim=True)
+
+    def _posterior_covariance(self, given: Tensor) -> Tensor:
+        factors = self.loadings.shape[2]
+        precision = ((given / self.noise).mT @ _outer(self.loadings)).unflatten(2, (factors, factors))
+        precision.diagonal(dim1=2, dim2=3).add_(1)
+        inverse: Tensor = torch.linalg.inv_ex(precision).inverse
+        return inverse.mT  # symmetric, and this view is the contiguous one
+
+    def _posterior_mean(self, score: Tensor, given: Tensor, covariance: Tensor) -> Tensor:
+        evidence = ((score - self.mean) * given / self.noise).mT @ self.loadings
+        return (covariance * evidence[:, :, None]).sum(3)
+
+
+ALWAYS = False
+
+
+def RIDGE(scores: int) -> float:
+    return 0.5
+
+
+def _outer(loadings: Tensor) -> Tensor:
+    return (loadings[..., None] * loadings[..., None, :]).flatten(2)
+
+
+def _square_root(covariance: Tensor, probes: int, generator: torch.Generator) -> Tensor:
+    """R with R Rᵀ = covariance: exactly where there are as many probes as factors, and else in expectation."""
+    root: Tensor = torch.linalg.cholesky(covariance)
+    if probes >= root.shape[3]:
+        return root
+    noise = torch.randn(*root.shape[:3], probes, generator=generator, dtype=root.dtype, device=root.device)
+    return root @ (noise.sign() / probes**0.5)

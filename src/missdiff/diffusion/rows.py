@@ -1,0 +1,43 @@
+"""Which rows each member trains on, and which it holds out."""
+
+import torch
+from torch import Tensor
+
+MOST_HELD_OUT = 1000
+FEWEST_ROWS_TO_HOLD_OUT = 30
+
+
+class RowSplit:
+    """Splits rows with weights of shape (members, rows). Each member holds out rows of its own."""
+
+    def __init__(self, weight: Tensor, generator: torch.Generator) -> None:
+        self.generator = generator
+        rows = weight.shape[1]
+        order = self._shuffle(weight.shape)
+        count = min(MOST_HELD_OUT, round(rows**0.5 * 4), rows // 6)
+        # A handful of rows can spare none, and then a short schedule is the only guard against overfitting.
+        self.held_out = order[:, :count] if rows >= FEWEST_ROWS_TO_HOLD_OUT else order
+        self.training = order[:, count:] if rows >= FEWEST_ROWS_TO_HOLD_OUT else order
+        self.weight = weight
+
+    def pool(self, most: int) -> Tensor:
+        """Up to `most` training rows, the same for as long as they all fit."""
+        if self.training.shape[1] <= most:
+            return self.training
+        return self.training.gather(1, self._shuffle(self.training.shape)[:, :most])
+
+    def batches(self, pool: Tensor, steps: int, size: int) -> Tensor:
+        """(steps, members, size) positions in `pool`, each as often as its weight asks, by systematic resampling."""
+        edges = self.weight.gather(1, pool).double().cumsum(1)
+        marks = (self._shuffle((len(pool), steps * size)) + self._uniform((len(pool), 1))).double() / (steps * size)
+        positions = torch.searchsorted(edges, marks * edges[:, -1:]).clamp(max=pool.shape[1] - 1)
+        return positions.view(len(pool), steps, size).transpose(0, 1)
+
+    def _uniform(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.generator.device)
+
+    def _shuffle(self, shape: tuple[int, ...]) -> Tensor:
+        generator = self.generator
+        return torch.stack(
+            [torch.randperm(shape[1], generator=generator, device=generator.device) for _ in range(shape[0])]
+        )

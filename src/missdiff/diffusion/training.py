@@ -1,0 +1,110 @@
+"""The training loop that both methods share."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from missdiff.diffusion.optimizer import Soap
+from missdiff.errors import MissDiffError
+from missdiff.knobs import K
+
+Network = TypeVar("Network", bound=nn.Module)
+Network_contra = TypeVar("Network_contra", bound=nn.Module, contravariant=True)
+
+WARM_UP_STEPS = 20
+
+
+class Objective(Protocol[Network_contra]):
+    """What a method minimises. Losses have one entry per member."""
+
+    def begin_round(self, network: Network_contra, index: int, steps: int) -> None:
+        """Get the rows ready for at most `steps` calls of `training_loss`."""
+
+    def training_loss(self, network: Network_contra) -> Tensor:
+        """The loss on the next batch."""
+
+    def held_out_loss(self, network: Network_contra) -> Tensor:
+        """The loss on observed cells that are never trained on, with the same noise throughout a round."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float
+    weight_decay: float
+    rounds: int = 10
+    patience: int = 3  # rounds without a better held-out loss, after which training stops
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How a caller limits and follows the training. The deadline is on the clock of `time.perf_counter`."""
+
+    deadline: float | None = None
+    progress: Callable[[float], None] | None = None
+
+
+def train(network: Network, objective: Objective[Network], schedule: Schedule, watch: Watch) -> int:
+    """Leave in `network` the running average of weights that did best on held-out cells. Returns the steps taken."""
+    return _Run(network, objective, schedule, watch).run()
+
+
+class _Run(Generic[Network]):
+    def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule, watch: Watch) -> None:
+        self.best, self.objective, self.schedule, self.watch = network, objective, schedule, watch
+        self.learner, self.average = copy.deepcopy(network), copy.deepcopy(network)
+        self.optimizer = Soap(self.learner.parameters(), schedule.weight_decay)
+        self.started = time.perf_counter()
+
+    def run(self) -> int:
+        schedule, stale = self.schedule, 0
+        for index in range(schedule.rounds):
+            end = (index + 1) / schedule.rounds
+            if self._done() >= end:
+                continue
+            with torch.no_grad():
+                self.objective.begin_round(self.average, index, schedule.steps // schedule.rounds + 2)
+            while self._done() < end:
+                self._step()
+            stale = 0 if self._keep_if_better() else stale + 1
+            if stale >= schedule.patience:
+                break
+        return self.optimizer.steps
+
+    def _done(self) -> float:
+        """The share of the schedule that has passed. Under a deadline it passes faster, and so still ends."""
+        done = self.optimizer.steps / self.schedule.steps
+        if self.watch.deadline is None:
+            return done
+        return max(done, (time.perf_counter() - self.started) / max(self.watch.deadline - self.started, 1e-9))
+
+    def _step(self) -> None:
+        done, steps = min(self._done(), 1.0), self.optimizer.steps + 1
+        self.objective.training_loss(self.learner).sum().backward()
+        rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / K("decay", 0.7) + K("floor", 0.03))
+        self.optimizer.step(self.schedule.learning_rate * rate)
+        with torch.no_grad():
+            for average, latest in zip(self.average.parameters(), self.learner.parameters(), strict=True):
+                average.lerp_(latest, min(1.0, K("ema", 12) / (steps + 8)))
+        if self.watch.progress:
+            self.watch.progress(done)
+
+    @torch.no_grad()
+    def _keep_if_better(self) -> bool:
+        # The best weights are scored again, because a round may change the held-out rows' inputs.
+        loss, to_beat = self.objective.held_out_loss(self.average), self.objective.held_out_loss(self.best)
+        if K("log", 0):
+            print(self.optimizer.steps, round(time.perf_counter() - self.started, 1), loss.mean(), to_beat.mean())
+        if not loss.isfinite().all():
+            raise MissDiffError(
+                "Training failed: the loss is not finite. Try another seed, and report the table's shape if it recurs."
+            )
+        better = loss <= to_beat
+        for best, average in zip(self.best.parameters(), self.average.parameters(), strict=True):
+            best[better] = average[better]
+        return bool(better.float().mean() > 0.25)

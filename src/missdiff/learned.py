@@ -1,0 +1,111 @@
+"""Everything that a fit learns, and the steps by which it is learned."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from missdiff.diffusion.hardware import choose_device
+from missdiff.diffusion.training import Watch
+from missdiff.errors import MissDiffError, MissDiffWarning
+from missdiff.methods.base import Job, Method
+from missdiff.methods.gap_pattern import GapPattern
+from missdiff.methods.unmask import Unmask
+from missdiff.settings import Progress, Settings
+from missdiff.tables.codecs import Codec, fit_codecs, spans
+from missdiff.tables.frames import Container, to_pandas
+from missdiff.tables.schema import Schema
+from missdiff.tables.structure import Constraints, Structure
+from missdiff.tables.variable import Floats
+
+METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask}
+
+SMALL_TABLE_ROWS = 100
+MOST_TRAINING_CELLS = 20_000_000
+PROGRESS_TICKS = 1000
+
+
+@dataclass(frozen=True)
+class Learned:
+    container: Container
+    schema: Schema
+    structure: Structure
+    codecs: list[Codec]
+    method: Method
+    gap_pattern: GapPattern
+    rows: int
+    gaps: int
+    trimmed: bool = False  # whether it came from a file, which holds no extreme value
+
+    @cached_property
+    def for_sampling(self) -> Constraints:
+        return self.structure.constraints(spans(self.codecs, protect=True), protect=True)
+
+    @cached_property
+    def for_imputing(self) -> Constraints:
+        return self.structure.constraints(spans(self.codecs, protect=False), protect=self.trimmed)
+
+    def values_of(self, frame: pd.DataFrame) -> Floats:
+        """The rows as the method sees them."""
+        return self.structure.extend(self.schema.encode(frame))
+
+    def completed(self, frame: pd.DataFrame, filled: Floats) -> pd.DataFrame:
+        """`frame` with its gaps taken from one member's `filled` values."""
+        return self.schema.fill(frame, self.structure.finish(filled))
+
+
+def learn(
+    table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None = None, members: int = 1
+) -> Learned:
+    """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own."""
+    started = time.perf_counter()
+    frame, container = to_pandas(table)
+    schema = Schema.infer(frame, settings.columns, settings.rare)
+    if not schema.variables:
+        raise MissDiffError(
+            "The table has no column to learn from: each is empty, an identifier, free text or ignored. "
+            'If a guess is wrong, name the kind, as in columns={"code": "category"} or --column code=category.'
+        )
+    values = schema.encode(frame)
+    device = choose_device(settings.device, values.size)
+    structure = Structure.find(
+        values,
+        schema,
+        rules=[settings.rules] if isinstance(settings.rules, str) else settings.rules or (),
+        find_rules=settings.find_rules and settings.method == "unmask",
+        not_applicable=settings.not_applicable,
+    )
+    _warn_of_thin_evidence(schema, len(frame))
+    values = structure.extend(values)
+    gaps = int((np.isnan(values) & ~structure.inapplicable(values)).sum())
+    codecs = fit_codecs(structure.variables, values, schema.people(frame), settings.rare, rng)
+    constraints = structure.constraints(spans(codecs, protect=False), protect=False)
+
+    values = values[rng.permutation(len(values))[: MOST_TRAINING_CELLS // values.shape[1]]]
+    weights = np.ones((1, len(values))) if members == 1 else rng.exponential(size=(members, len(values)))
+    watch = Watch(
+        # The rest of the time is for what follows the training.
+        deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
+        progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
+    )
+    job = Job(values, weights, codecs, constraints, settings.effort, device, watch, rng)
+    # A caller may have switched gradients off for work of their own.
+    with torch.inference_mode(False), torch.enable_grad():
+        method = METHOD_CLASSES[settings.method].fit(job, settings.method_options)
+    gap_pattern = GapPattern.fit(job, method, structure)
+    if progress:
+        progress("Learning", PROGRESS_TICKS, PROGRESS_TICKS)
+    return Learned(container, schema, structure, codecs, method, gap_pattern, len(frame), gaps)
+
+
+def _warn_of_thin_evidence(schema: Schema, rows: int) -> None:
+    notices = schema.warnings()
+    if rows < SMALL_TABLE_ROWS:
+        notices = [f"The table is small ({rows} rows), so only its strongest relations can be learned.", *notices]
+    for notice in notices:
+        warnings.warn(notice, MissDiffWarning, stacklevel=4)

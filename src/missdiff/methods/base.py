@@ -1,0 +1,83 @@
+"""What the two methods have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from missdiff.diffusion.cells import Cells, Layout, Slot
+from missdiff.diffusion.training import Watch
+from missdiff.tables.codecs import Codec, encode
+from missdiff.tables.codecs.mixture import Forecast
+from missdiff.tables.structure import Constraints
+from missdiff.tables.variable import Floats
+
+# Given a variable, the rows' values so far and its forecast there, returns the forecast to draw from.
+Tilt = Callable[[int, Floats, Forecast], Forecast]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a method is given to learn from."""
+
+    values: Floats  # (rows, variables), the rows in random order
+    weights: Floats  # (members, rows)
+    codecs: Sequence[Codec]
+    constraints: Constraints
+    effort: float
+    device: torch.device
+    watch: Watch
+    rng: np.random.Generator
+
+
+class Method(Protocol):
+    """A fitted method. Its class has `fit` and `restore`."""
+
+    @classmethod
+    def fit(cls, job: Job, options: Mapping[str, Any]) -> Self: ...
+
+    def fill(
+        self, values: Floats, constraints: Constraints, rng: np.random.Generator, tilt: Tilt | None = None
+    ) -> Floats:
+        """Each member's draw for every NaN in (rows, variables): (members, rows, variables)."""
+
+    def best_guess(self, values: Floats, constraints: Constraints) -> Floats:
+        """The conditional mean or mode in place of every NaN."""
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What a model file holds: plain JSON, and tensors."""
+
+    @classmethod
+    def restore(
+        cls, codecs: Sequence[Codec], data: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
+    ) -> Self: ...
+
+
+def layout_of(codecs: Sequence[Codec], device: torch.device) -> Layout:
+    slots = [
+        Slot(torch.tensor(codec.shares).float(), torch.tensor(codec.anchors).float(), codec.continuous)
+        for codec in codecs
+    ]
+    return Layout(slots, device)
+
+
+def cells_of(codecs: Sequence[Codec], values: Floats, device: torch.device) -> Cells:
+    """Encode values of shape (members, rows, variables)."""
+    members, rows, variables = values.shape
+    code, score, width = (
+        torch.from_numpy(part).view(len(part), members, rows).transpose(0, 1)
+        for part in encode(codecs, values.reshape(-1, variables))
+    )
+    return Cells(code.to(device), score.float().to(device), width.float().to(device))
+
+
+def seen_in(values: Floats, device: torch.device) -> Tensor:
+    """The observed cells of (rows, variables), laid out as (1, variables, rows)."""
+    return torch.from_numpy(np.ascontiguousarray(~np.isnan(values).T))[None].to(device)
+
+
+def generator_from(rng: np.random.Generator, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(int(rng.integers(2**63)))

@@ -1,0 +1,44 @@
+"""Gaps like the real ones, for synthetic rows."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from missdiff.diffusion.gaps import MOST_ROWS, draw_gap_pattern, fit_gap_pattern, predictor_owner
+from missdiff.methods.base import Job, Method, cells_of, layout_of, seen_in
+from missdiff.tables.codecs import Codec
+from missdiff.tables.structure import Structure
+from missdiff.tables.variable import Floats
+
+CPU = torch.device("cpu")
+ROWS_PER_BATCH = 8192
+
+
+class GapPattern:
+    """Each column's rate of gaps, which columns go missing together, and how that depends on the values."""
+
+    def __init__(self, codecs: Sequence[Codec], coefficients: Tensor) -> None:
+        self.codecs, self.layout, self.coefficients = codecs, layout_of(codecs, CPU), coefficients
+        if coefficients.shape != (len(codecs), len(predictor_owner(self.layout)) + len(codecs) + 1):
+            raise ValueError("the model of the gaps does not match the columns")
+
+    @classmethod
+    def fit(cls, job: Job, method: Method, structure: Structure) -> Self:
+        values = job.values[: MOST_ROWS // len(job.weights)]
+        filled = method.fill(values, job.constraints, job.rng)[:1]
+        # A cell that does not apply is blanked for that reason, and is no gap.
+        seen = seen_in(np.where(structure.inapplicable(filled[0]), 0.0, values), CPU)
+        return cls(job.codecs, fit_gap_pattern(layout_of(job.codecs, CPU), cells_of(job.codecs, filled, CPU), seen))
+
+    def draw(self, values: Floats, rng: np.random.Generator) -> np.ndarray:
+        """Which cells of complete rows to blank."""
+        gaps = np.zeros(values.shape, bool)
+        for start in range(0, len(values), ROWS_PER_BATCH):
+            batch = values[start : start + ROWS_PER_BATCH]
+            uniform = torch.from_numpy(rng.uniform(1e-7, 1 - 1e-7, batch.T.shape)).float()
+            seen = draw_gap_pattern(self.coefficients, self.layout, cells_of(self.codecs, batch[None], CPU), uniform)
+            gaps[start : start + len(batch)] = ~seen.numpy().T
+        return gaps

@@ -1,0 +1,100 @@
+"""The model file: one safetensors file, whose header holds a versioned JSON description and a checksum."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from missdiff._version import __version__
+from missdiff.atomic import atomic_path
+from missdiff.diffusion.hardware import choose_device
+from missdiff.errors import MissDiffError
+from missdiff.learned import METHOD_CLASSES, Learned
+from missdiff.methods.gap_pattern import GapPattern
+from missdiff.settings import Settings
+from missdiff.tables.codecs import codecs_from_json
+from missdiff.tables.frames import Container
+from missdiff.tables.schema import Schema
+from missdiff.tables.structure import Structure
+
+FORMAT_VERSION = 1
+GAP_TENSOR = "gap_pattern"
+# The other options may spell out a withheld label, and what they did is in the schema and the structure.
+SAVED_SETTINGS = ("method", "method_options", "find_rules", "rare", "effort", "max_seconds")
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError)
+
+
+def write_model(path: str | os.PathLike[str], settings: Settings, learned: Learned) -> None:
+    method, tensors = learned.method.state()
+    tensors = {**tensors, GAP_TENSOR: learned.gap_pattern.coefficients}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    description = json.dumps(
+        {
+            "format": FORMAT_VERSION,
+            "written_by": __version__,
+            "settings": {name: value for name, value in asdict(settings).items() if name in SAVED_SETTINGS},
+            "rows": learned.rows,
+            "gaps": learned.gaps,
+            "container": learned.container.to_json(),
+            "schema": learned.schema.to_json(),
+            "structure": learned.structure.to_json(),
+            "codecs": [codec.to_json() for codec in learned.codecs],
+            "method": method,
+        },
+        default=lambda scalar: scalar.item(),
+    )
+    content = safetensors.torch.save(tensors, {"missdiff": description, "sha256": _checksum(description, tensors)})
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def read_model(path: str | os.PathLike[str], device: str) -> tuple[Settings, Learned]:
+    if not Path(path).is_file():
+        raise MissDiffError(f"There is no model file {path}. Check the path, or make one with `missdiff fit`.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata()
+            description = json.loads(header["missdiff"])
+            if description["format"] > FORMAT_VERSION:
+                raise MissDiffError(f"{path} was written by a newer version of missdiff. Upgrade missdiff to open it.")
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+        if header["sha256"] != _checksum(header["missdiff"], tensors):
+            raise ValueError("the checksum differs")
+        return _restore(description, tensors, device)
+    except MissDiffError:
+        raise
+    except OSError as error:
+        raise MissDiffError(f"Cannot read {path}: {error}. Check the file's permissions.") from error
+    except (safetensors.SafetensorError, *MALFORMED) as error:
+        raise MissDiffError(
+            f"{path} is damaged, or is not a missdiff model. Copy it again, or make a new one with `missdiff fit`."
+        ) from error
+
+
+def _restore(description: dict[str, Any], tensors: dict[str, Tensor], device: str) -> tuple[Settings, Learned]:
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("a weight is not finite")
+    settings = Settings(**{name: description["settings"][name] for name in SAVED_SETTINGS}, device=device)
+    schema = Schema.from_json(description["schema"])
+    structure = Structure.from_json(description["structure"], schema)
+    codecs = codecs_from_json(structure.variables, description["codecs"])
+    gap_pattern = GapPattern(codecs, tensors.pop(GAP_TENSOR))
+    rows, gaps = int(description["rows"]), int(description["gaps"])
+    chosen = choose_device(device, rows * len(schema.variables))
+    method = METHOD_CLASSES[settings.method].restore(codecs, description["method"], tensors, chosen)
+    container = Container.from_json(description["container"])
+    return settings, Learned(container, schema, structure, codecs, method, gap_pattern, rows, gaps, trimmed=True)
+
+
+def _checksum(description: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        digest.update(f"{name}{tensors[name].dtype}{tuple(tensors[name].shape)}".encode())
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,61 @@
+"""The options of a fit, checked once."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from missdiff.errors import MissDiffError
+
+METHODS = ("unmask", "score")
+
+Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | np.random.RandomState | None
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`MissDiff` documents each option."""
+
+    method: str = "unmask"
+    method_options: Mapping[str, Any] = field(default_factory=dict)
+    columns: Mapping[Hashable, str] | None = None
+    rules: Sequence[str] = ()
+    find_rules: bool = True
+    not_applicable: bool | Sequence[str] = True
+    rare: int = 5
+    effort: float = 1.0
+    max_seconds: float | None = None
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise MissDiffError(f"Unknown method {self.method!r}. Choose from: {', '.join(METHODS)}.")
+        if self.method == "score" and self.rules:
+            raise MissDiffError('Rules need method="unmask". Leave out either the rules or the method.')
+        check_count("rare", self.rare, least=0)
+        _check_positive("effort", self.effort)
+        if self.max_seconds is not None:
+            _check_positive("max_seconds", self.max_seconds)
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise MissDiffError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise MissDiffError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def make_rng(seed: Seed) -> np.random.Generator:
+    if isinstance(seed, np.random.RandomState):
+        return np.random.default_rng(seed.randint(2**32, size=4, dtype=np.uint32))
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise MissDiffError(f"The seed must be a whole number of at least 0, not {seed!r}.") from error

@@ -1,0 +1,110 @@
+"""The codec of a variable with a finite support: a category, an ordinal, or a number with few values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from missdiff.tables.codecs.mixture import Forecast, pick
+from missdiff.tables.variable import Floats, Indices, Limits, Variable
+
+MOST_CLASSES = 128
+
+
+@dataclass(frozen=True)
+class LevelCodec:
+    """Each level is a class of its own. Past `MOST_CLASSES`, levels that behave alike share one."""
+
+    variable: Variable
+    class_of: Indices  # for each level
+    level_shares: Floats
+    anchors: Floats  # (classes, scores)
+
+    continuous = False
+
+    @classmethod
+    def fit(cls, variable: Variable, column: Floats, contrasts: int, class_of: Indices | None = None) -> "LevelCodec":
+        support = np.array(variable.support)
+        counts = np.bincount(nearest(support, column[~np.isnan(column)]), minlength=len(support))
+        shares = (counts + 1e-6) / (counts + 1e-6).sum()
+        if class_of is not None:
+            return cls(variable, class_of, shares, np.zeros((class_of.max() + 1, 0)))
+        return cls(variable, np.arange(len(support)), shares, _anchors(variable, shares, counts, contrasts))
+
+    @property
+    def shares(self) -> Floats:
+        return np.bincount(self.class_of, self.level_shares).astype(float)
+
+    def span(self, protect: bool) -> tuple[float, float]:
+        return self.variable.support[0], self.variable.support[-1]
+
+    def encode(self, column: Floats) -> tuple[Indices, Floats, Floats]:
+        code = self.class_of[nearest(np.array(self.variable.support), column)]
+        score = self.anchors.T[:, code]
+        return code, score, np.zeros_like(score)
+
+    def draw(self, forecast: Forecast, limits: Limits, rng: np.random.Generator) -> Floats:
+        drawn: Floats = np.array(self.variable.support)[pick(self._odds(forecast, limits), rng)]
+        return drawn
+
+    def best_guess(self, forecast: Forecast, limits: Limits) -> Floats:
+        odds, support = self._odds(forecast, limits), np.array(self.variable.support)
+        guess: Floats = support @ (odds / odds.sum(0)) if self.variable.kind == "number" else support[odds.argmax(0)]
+        return guess
+
+    def _odds(self, forecast: Forecast, limits: Limits) -> Floats:
+        odds: Floats = (forecast.chance + 1e-30)[self.class_of]
+        odds *= (self.level_shares / self.shares[self.class_of])[:, None]
+        return odds if limits.allowed is None else odds * limits.allowed.T
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name).tolist() for name in ("class_of", "level_shares", "anchors")}
+
+    @classmethod
+    def from_json(cls, variable: Variable, data: dict[str, Any]) -> "LevelCodec":
+        class_of, anchors = np.array(data["class_of"], np.intp), np.array(data["anchors"], float)
+        return cls(variable, class_of, np.array(data["level_shares"], float), anchors)
+
+
+def nearest(support: Floats, column: Floats) -> Indices:
+    return np.searchsorted((support[1:] + support[:-1]) / 2, column)
+
+
+def _anchors(variable: Variable, shares: Floats, counts: Indices, contrasts: int) -> Floats:
+    """Uncorrelated scores of unit variance, through which the linear model sees the levels."""
+    common = np.flatnonzero(counts >= min(5, 0.05 * counts.sum() + 1))
+    if len(common) < 2:
+        return np.zeros((len(shares), 0))
+    if variable.kind == "category" and len(shares) > 2:
+        chosen = common[np.argsort(-counts[common], kind="stable")][: min(contrasts, len(common) - 1)]
+        raw = (np.arange(len(shares))[:, None] == chosen).astype(float)
+    elif variable.kind == "number":
+        # Clipping keeps a rare extreme from setting the scale, or from being read back out of a model file.
+        support = np.array(variable.support)
+        raw = np.clip(support, support[common[0]], support[common[-1]])[:, None]
+    else:
+        raw = ndtri(shares.cumsum() - shares / 2)[:, None]
+    raw = raw - shares @ raw
+    root = np.linalg.cholesky(raw.T @ (raw * shares[:, None]))
+    anchors: Floats = np.clip(raw @ np.linalg.inv(root).T, -6, 6)
+    return anchors
+
+
+def group_levels(level: Indices, levels: int, profile: Floats, rng: np.random.Generator) -> Indices:
+    """A class for each level: k-means on the mean `profile`, of shape (features, rows), of the rows that hold it."""
+    from scipy.cluster.vq import vq
+
+    counts = np.bincount(level, minlength=levels)
+    means = np.stack([np.bincount(level, feature, levels) for feature in profile], 1) / (counts[:, None] + 2)
+    by_count = np.argsort(-counts, kind="stable")
+    own, rest = by_count[: MOST_CLASSES // 4], by_count[MOST_CLASSES // 4 :]
+    points, weight = means[rest], counts[rest] + 1e-6
+    centres = points[rng.choice(len(rest), MOST_CLASSES - len(own), replace=False, p=weight / weight.sum())]
+    for _ in range(12):
+        group = np.unique(vq(points, centres)[0], return_inverse=True)[1]
+        centres = np.stack([np.bincount(group, axis * weight) for axis in points.T], 1)
+        centres /= np.bincount(group, weight)[:, None]
+    class_of = np.empty(levels, np.intp)
+    class_of[own], class_of[rest] = np.arange(len(own)), len(own) + group
+    return class_of

@@ -1,0 +1,118 @@
+"""The codec of a continuous variable: a few spikes, and a monotone map between all other values and scores."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from missdiff.tables.codecs.levels import nearest
+from missdiff.tables.codecs.mixture import Forecast, Truncated, draw_score, pick
+from missdiff.tables.variable import Floats, Indices, Limits, Variable
+
+QUADRATURE = ndtri((np.arange(12) + 0.5) / 12)
+QUADRATURE /= QUADRATURE.std()
+
+
+@dataclass(frozen=True)
+class NumberCodec:
+    """Class 0 is any value that is not a spike, and class k is the k-th spike, such as "no capital gain"."""
+
+    variable: Variable
+    knots: Floats  # ascending values, between which the map to scores is linear
+    knot_scores: Floats
+    spikes: Floats
+    spike_scores: Floats
+    shares: Floats
+    reach: tuple[float, float]  # of imputed values
+    safe: tuple[float, float]  # of synthetic values, short of the most extreme rows
+
+    continuous = True
+
+    @property
+    def anchors(self) -> Floats:
+        return np.append(0.0, self.spike_scores)[:, None]
+
+    def span(self, protect: bool) -> tuple[float, float]:
+        return self.safe if protect else self.reach
+
+    def encode(self, column: Floats) -> tuple[Indices, Floats, Floats]:
+        low, high = self._scores_between(column, column)
+        code, score = np.zeros(len(column), np.intp), (low + high) / 2
+        if len(self.spikes):
+            spike = nearest(self.spikes, column)
+            on_spike = self.spikes[spike] == column
+            code, score = (spike + 1) * on_spike, np.where(on_spike, self.spike_scores[spike], score)
+        return code, score[None], (high - low)[None]
+
+    def decode(self, code: Indices, score: Floats) -> Floats:
+        value = self._round(np.interp(score, self.knot_scores, self.knots))
+        return np.where(code > 0, np.append(np.nan, self.spikes)[code], value)
+
+    def draw(self, forecast: Forecast, limits: Limits, rng: np.random.Generator) -> Floats:
+        """A free draw where it meets the limits, and else a truncated one: together exactly the truncated law."""
+        low, high = self._bounds(limits)
+        code, score = pick(forecast.chance, rng), draw_score(forecast, rng)
+        value = self.decode(code, score)
+        floor, ceiling = self._scores_between(low, high)
+        outside = np.where(code > 0, (value < low) | (value > high), (score < floor) | (score > ceiling))
+        if outside.any():
+            forecast = forecast.of_rows(outside)
+            rest = Truncated(forecast, floor[outside], ceiling[outside])
+            odds = self._allowed_odds(forecast, rest.probability, low[outside], high[outside])
+            value[outside] = self.decode(pick(odds, rng), rest.draw(rng))
+        return np.clip(value, low, high)
+
+    def best_guess(self, forecast: Forecast, limits: Limits) -> Floats:
+        low, high = self._bounds(limits)
+        rest = np.zeros(len(low))
+        for node in QUADRATURE:
+            values = np.interp(forecast.mean + node * forecast.scale, self.knot_scores, self.knots)
+            rest += (np.clip(values, low, high) * forecast.weight).sum(0) / forecast.weight.sum(0) / len(QUADRATURE)
+        odds = self._allowed_odds(forecast, (low < high).astype(float), low, high)
+        odds /= odds.sum(0)
+        guess: Floats = np.clip(odds[0] * rest + self.spikes @ odds[1:], low, high)
+        return guess
+
+    def _allowed_odds(self, forecast: Forecast, rest: Floats, low: Floats, high: Floats) -> Floats:
+        inside = (self.spikes[:, None] >= low) & (self.spikes[:, None] <= high)
+        return np.vstack([forecast.chance[0] * rest + 1e-300, forecast.chance[1:] * inside])
+
+    def _bounds(self, limits: Limits) -> tuple[Floats, Floats]:
+        """The limits, moved inwards to the grid wherever a grid point lies between them."""
+        assert limits.low is not None and limits.high is not None
+        step = self.variable.step
+        if not step:
+            return limits.low, limits.high
+        low, high = self._round(limits.low + step * 0.499), self._round(limits.high - step * 0.499)
+        return np.where(low <= high, low, limits.low), np.where(low <= high, high, limits.high)
+
+    def _scores_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        half = self.variable.step / 2
+        return np.interp(low - half, self.knots, self.knot_scores), np.interp(high + half, self.knots, self.knot_scores)
+
+    def _round(self, value: Floats) -> Floats:
+        step = self.variable.step
+        if not step:
+            return value
+        decimals = max(0, -int(Decimal(repr(step)).normalize().as_tuple().exponent))
+        return np.round(np.round(value / step) * step, decimals) + 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything within the safe range, and no trace of the values beyond it."""
+        half = self.variable.step / 2
+        kept = (self.knots >= self.safe[0] - half) & (self.knots <= self.safe[1] + half)
+        arrays = {name: getattr(self, name).tolist() for name in ("spikes", "spike_scores", "shares")}
+        return arrays | {
+            "knots": self.knots[kept].tolist(),
+            "knot_scores": self.knot_scores[kept].tolist(),
+            "safe": list(self.safe),
+        }
+
+    @classmethod
+    def from_json(cls, variable: Variable, data: dict[str, Any]) -> "NumberCodec":
+        arrays = [np.array(data[name], float) for name in ("knots", "knot_scores", "spikes", "spike_scores", "shares")]
+        knots, knot_scores, spikes, spike_scores, shares = arrays
+        low, high = map(float, data["safe"])
+        return cls(variable, knots, knot_scores, spikes, spike_scores, shares, (low, high), (low, high))
