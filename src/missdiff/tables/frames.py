@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from missdiff.errors import MissDiffError, import_extra
 from missdiff.tables.columns import portable
+from missdiff.tables.columns.layout import names_of
+from missdiff.tables.columns.series import to_arrow
 
 _LIBRARIES = ("pandas", "numpy", "arrow", "arrow batch", "polars")
 
@@ -20,12 +22,12 @@ class Container:
 
     Attributes:
         library: Which type of table it was.
-        fields: The name and Arrow type of each column of an Arrow or polars table.
+        fields: For each column of an Arrow or polars table: its name, its type and whether it may hold nulls.
         dtype: A NumPy array's dtype.
     """
 
     library: str = "pandas"
-    fields: tuple[tuple[str, pa.DataType], ...] = ()
+    fields: tuple[tuple[str, pa.DataType, bool], ...] = ()
     dtype: str = ""
 
     def restore(self, frame: pd.DataFrame) -> Any:
@@ -34,12 +36,15 @@ class Container:
             return frame
         if self.library == "numpy":
             return self._to_numpy(frame)
-        types = dict(self.fields)
-        names = [str(label) for label in frame.columns]
-        arrays = [_to_arrow(cells, types.get(str(label))) for label, cells in frame.items()]
+        types = {name: arrow_type for name, arrow_type, _ in self.fields}
+        required = {name for name, _, nullable in self.fields if not nullable}
+        arrays, fields = [], []
+        for name, (label, cells) in zip(names_of(frame.columns), frame.items(), strict=True):
+            arrays.append(array := _as_type(cells, types.get(name)))
+            fields.append(pa.field(str(label), array.type, nullable=name not in required or array.null_count > 0))
         if self.library == "polars":
-            return _to_polars(arrays, names)
-        return (pa.table if self.library == "arrow" else pa.record_batch)(arrays, names=names)
+            return _to_polars(arrays, [field.name for field in fields])
+        return (pa.table if self.library == "arrow" else pa.record_batch)(arrays, schema=pa.schema(fields))
 
     def _to_numpy(self, frame: pd.DataFrame) -> Any:
         dtype = np.dtype(self.dtype)
@@ -86,14 +91,14 @@ def _from_numpy(array: Any) -> tuple[pd.DataFrame, Container]:
             f"Expected an array of rows and columns, but its shape is {array.shape}. "
             "For one column, use array.reshape(-1, 1); for records, pandas.DataFrame(array)."
         )
-    frame = pd.DataFrame(array)
-    return frame, Container("numpy", dtype=array.dtype.str)
+    return pd.DataFrame(array), Container("numpy", dtype=array.dtype.str)
 
 
 def _from_arrow(table: Any, library: str) -> tuple[pd.DataFrame, Container]:
     columns = [cells.to_pandas(types_mapper=_pandas_dtype) for cells in table.columns]
     frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis="columns")
-    return frame, Container(library, tuple((field.name, field.type) for field in table.schema))
+    fields = zip(names_of(table.column_names), table.schema, strict=True)
+    return frame, Container(library, tuple((name, field.type, field.nullable) for name, field in fields))
 
 
 def _pandas_dtype(arrow_type: pa.DataType) -> Any:
@@ -109,9 +114,8 @@ def _pandas_dtype(arrow_type: pa.DataType) -> Any:
     return None if any(is_kind(arrow_type) for is_kind in native) else pd.ArrowDtype(arrow_type)
 
 
-def _to_arrow(cells: pd.Series, arrow_type: pa.DataType | None) -> pa.Array:
-    array = pa.array(cells, from_pandas=True)
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+def _as_type(cells: pd.Series, arrow_type: pa.DataType | None) -> pa.Array:
+    array = to_arrow(cells)
     if arrow_type is None or array.type == arrow_type:
         return array
     if array.null_count == len(array):

@@ -20,7 +20,7 @@ from missdiff.tables.columns.placeholders import Placeholders
 from missdiff.tables.columns.quantity import Quantity
 from missdiff.tables.columns.rarity import Rarity
 from missdiff.tables.columns.scales import Numbers, Periods
-from missdiff.tables.columns.series import factorize, holds, put
+from missdiff.tables.columns.series import factorize, holds
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats, Indices, Variable
 
@@ -115,10 +115,7 @@ class Schema:
         """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
         filled = frame.copy()
         for (codec, position), drawn in zip(self._modelled_in(frame), values.T, strict=True):
-            series = frame.iloc[:, position]
-            rows = codec.gaps(series) & ~np.isnan(drawn)
-            if rows.any():
-                filled.isetitem(position, put(series, rows, codec.fills(drawn[rows])).set_axis(frame.index))
+            filled.isetitem(position, codec.fill(frame.iloc[:, position], drawn).set_axis(frame.index))
         return filled
 
     def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int]]:
@@ -167,12 +164,21 @@ class Schema:
         codecs = (Labels, Quantity, Placeholders, Numbers, Times, Periods, NumberSpelling, DateSpelling)
         try:
             schema: Schema = portable.unpack(data, (cls, Column, Layout, Variable, *codecs))
-            # Making a row runs through every part, so that damage shows now and not in the middle of a job.
-            row = [variable.support[-1] if variable.support else 0.0 for variable in schema.variables]
-            schema.decode(np.array([row], dtype=np.float64), np.random.default_rng(0))
+            schema._check_parts()
         except Exception as error:
             raise ValueError(f"the description of the columns is damaged: {error!r}") from error
         return schema
+
+    def _check_parts(self) -> None:
+        """Run through every part, so that damage shows on loading and not in the middle of a job."""
+        if self.person not in (None, *range(len(self.columns))):
+            raise ValueError("no such identifier")
+        for variable in self.variables:
+            known = variable.kind == "number" or (variable.kind in ("category", "ordinal") and variable.support)
+            if not known or variable.step < 0 or not set(variable.withheld) <= set(range(len(variable.support))):
+                raise ValueError(f"the variable {variable.name!r} is inconsistent")
+        row = [variable.support[-1] if variable.support else 0.0 for variable in self.variables]
+        self.decode(np.array([row], dtype=np.float64), np.random.default_rng(0))
 
 
 def _check_shape(frame: pd.DataFrame) -> None:

@@ -9,8 +9,8 @@ _MOST_DECIMALS = 9
 _LARGEST_MULTIPLE = 1e13
 _TOLERANCE = 4e-16
 _FIRST_LOOK = 64
-# With fewer distinct values, a common factor is too likely to be chance.
-_LEAST_FOR_A_FACTOR = 5
+# The odds against chance at which a common factor counts: ten even numbers, or five multiples of 5.
+_ODDS = 1_000
 
 
 def decimals_of(numbers: Floats) -> int | None:
@@ -40,8 +40,10 @@ def step_of(distinct: Floats) -> float:
     if decimals is None:
         return 0.0
     factor = 1
-    if len(distinct) >= _LEAST_FOR_A_FACTOR and np.abs(distinct).max() < 2**53:
+    if len(distinct) > 2 and np.abs(distinct).max() < 2**53:
         factor = int(np.gcd.reduce(np.rint(distinct * 10**decimals).astype(np.int64)))
+    if factor ** min(len(distinct), 10) < _ODDS:
+        factor = 1
     return float(factor / 10**decimals)
 
 

@@ -47,7 +47,7 @@ def guess(name: str, series: pd.Series, declared: str | None = None) -> Guess:
     if declared:
         return _as_declared(name, without_categories(series), declared)
     if content in (*_TIMES, "period"):
-        return _typed_times(name, series, f"typed as {content}s".replace("time of days", "times of day"))
+        return _typed_times(name, series, f"its type is {series.dtype}")
     if content in ("number", "decimal"):
         return _numbers(name, series, Numbers.of(series))
     if content == "boolean":
@@ -103,9 +103,11 @@ def _numbers(name: str, series: pd.Series, scale: Numbers) -> Guess:
     distinct = np.unique(observed)
     magnitudes = pd.Series(distinct + float(scale.offset))
     verdict = identifiers.by_name(name, magnitudes, len(observed), textual=False)
-    if verdict := verdict or identifiers.by_numbers(name, distinct, len(values)):
+    if not verdict and len(observed) == len(values):
+        verdict = identifiers.by_numbers(name, distinct, len(values))
+    if verdict:
         return Guess(verdict.kind, verdict.reason)
-    return Guess("whole number", f"no cell has a fraction{written and ';' + written}", scale, values)
+    return Guess("whole number", f"numbers without fractions{written}", scale, values)
 
 
 def _text(name: str, series: pd.Series) -> Guess:
@@ -133,10 +135,11 @@ def _typed_labels(name: str, series: pd.Series) -> Guess:
     verdict = None
     if content == "number":
         verdict = identifiers.by_name(name, distinct, observed, textual=False)
-    elif content not in (*_TIMES, "period"):
+    elif content in ("text", "bytes", "other") and not isinstance(distinct.dtype, pd.IntervalDtype):
         texts = distinct.map(repr) if content == "bytes" else as_text(distinct)
         verdict = identifiers.by_name(name, texts, observed, textual=True) or identifiers.by_pattern(texts)
-        verdict = verdict or identifiers.by_labels(name, texts, observed)
+        if not verdict and not ordered:
+            verdict = identifiers.by_labels(name, texts, observed)
         if not verdict:
             _refuse_long_labels(name, texts)
     if verdict:

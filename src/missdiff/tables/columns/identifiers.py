@@ -20,25 +20,28 @@ def _words(text: str) -> frozenset[str]:
 
 
 _PEOPLE = _words(
-    "patient pat pt subject subj person individual customer cust client user participant member employee emp student "
-    "respondent passenger applicant donor child name"
+    "patient pat pt subject subj usubj person individual customer cust client user participant member employee emp "
+    "student respondent passenger applicant donor guest"
 )
-_PERSONAL_NAMES = _words("surname forename firstname lastname fullname username nickname fname lname patientname")
+_ROLES = _words("doctor physician nurse surgeon owner author manager agent driver teacher contact mother father child")
+_PERSONAL_NAMES = _words("surname forename fname lname vorname nachname prenom apellido apellidos cognome")
 _NAME_PARTS = _words("first last full middle given family maiden nick")
-_PERSONAL_DATA = _words("ssn mrn nhs passport iban email mail phone telephone mobile fax address addr ip")
-_KEYS = _words("id ids uid uuid guid identifier key seqn pid eid rowid rowname rownames usubjid subjid recordid caseid")
+_PERSONAL_DATA = _words("ssn mrn nhs passport iban email mail phone telephone mobile fax address addr")
+_KEYS = _words("id uid uuid guid identifier key seqn pid eid rownames")
 _NUMBERED = _words("no nr num number nbr code ref")
 _RECORDS = _words("record case account acct order invoice ticket serial row index idx obs accession barcode claim")
 _THINGS = _words(
     "country city town state region county province district area zone neighbourhood neighborhood species breed "
     "product item brand model make drug category class type group color colour day month weekday department "
-    "station airport carrier airline team language currency variable test plan"
+    "station airport carrier airline team language currency variable test plan job title"
 )
 _MEASURES = _words(
     "x y z t age year yr month week day days hour minute second time timestamp date epoch step rank count total sum "
     "amount price cost value income salary wage revenue sales balance population pop weight wgt wt fnlwgt height "
-    "size area length distance score dose volume bytes views duration of n has is per"
+    "size area length distance score dose volume bytes views duration ts of n per"
 )
+_COUNTS_AND_FLAGS = _words("has is n num of per")
+_NO_NAME = _words("column col v var")
 _FLAGS = _words("yes no y n true false t f 0 1 none unknown")
 _PERSONAL_PATTERNS = {
     "e-mail addresses": r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}",
@@ -51,6 +54,7 @@ _FULL_NAME = rf"(?:\p{{Lu}}\p{{Ll}}*\. )?{_CAPITALISED},?(?: \p{{Lu}}\.?)?(?: {_
 
 # This many levels, each on this many rows, are sites or treatment arms, whatever the column is called.
 _FEW_LEVELS, _MANY_ROWS = 20, 20
+_YEARS = (1700, 2100)
 _SENTENCE_WORDS = 5
 _LOOKED_AT = 2_000
 
@@ -66,42 +70,51 @@ class Verdict:
 def words_in(name: str) -> list[str]:
     """The words of a column's name.
 
-    >>> words_in("PatientID"), words_in("record_no2")
-    (['patient', 'id'], ['record', 'no'])
+    >>> words_in("PatientID"), words_in("record_no2"), words_in("userid"), words_in("paid")
+    (['patient', 'id'], ['record', 'no'], ['user', 'id'], ['paid'])
     """
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = []
+    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
+        joined = re.fullmatch(r"(.+?)(id|no|nr|num|number|name)", word)
+        words += joined.groups() if joined and joined[1] in _PEOPLE | _RECORDS | _NAME_PARTS else [word]
+    return words
 
 
 def names_people(name: str) -> bool:
     """Whether an identifier of this name stands for the person whom a row is about."""
-    return bool(set(words_in(name)) & (_PEOPLE | _PERSONAL_NAMES | {"ssn", "mrn", "email", "usubjid", "subjid"}))
+    words = set(words_in(name))
+    return bool(words & (_PEOPLE | _PERSONAL_NAMES | _PERSONAL_DATA)) or words - _NAME_PARTS == {"name"}
 
 
 def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> Verdict | None:
     """Judge a column of text or whole numbers by its name, as far as its distinct values bear the name out."""
     words = words_in(name)
-    if not words or set(words[:-1]) & {"has", "is", "n", "num", "of", "per"} or _is_flag(distinct):
+    if not words or set(words[:-1]) & _COUNTS_AND_FLAGS or _is_flag(distinct):
         return None
-    if len(words) == 1 and (joined := re.fullmatch(r"(.+?)(id|no|nr|num|number|name)", words[0])):
-        words = list(joined.groups()) if joined[1] in _PEOPLE | _RECORDS else words
     *_, before, last = "", *words
     levels = len(distinct)
     groups = levels <= _FEW_LEVELS and observed >= _MANY_ROWS * levels
+    # Under a bare "name" or "customer", a handful of levels are species or segments.
+    handful = groups and (levels <= 5 or not textual)
     long = textual or distinct.min() >= 10_000
-    keyed = last in _KEYS or (words[0] == "id" and last not in _MEASURES | _THINGS)
-    if before in _PEOPLE and (keyed or last in _NUMBERED):
+    if before in _PEOPLE and last in _KEYS | _NUMBERED:
         found = True
-    elif last == "name" or last in _PERSONAL_NAMES:
-        personal = last != "name" or before in _PEOPLE | _NAME_PARTS
-        found = textual and before not in _THINGS and (personal or not groups or _look_like_names(distinct))
-    elif last in _PERSONAL_DATA or (last in _NUMBERED and before in _PERSONAL_DATA):
-        found = long and not (groups and levels > 1 and last not in ("ssn", "mrn"))
-    elif keyed or (len(words) == 1 and last in _PEOPLE - {"child"}):
-        found = not groups and before not in _THINGS - {"item", "test"}
-    elif last in _NUMBERED and before in _RECORDS:
+    elif last in _PERSONAL_NAMES or (last == "name" and before in _PEOPLE | _ROLES | _NAME_PARTS):
+        found = textual
+    elif last == "name":
+        found = textual and before not in _THINGS and (not handful or _look_like_names(distinct))
+    elif last in _PEOPLE | _ROLES and textual and _look_like_names(distinct):
+        found = True
+    elif last in _PERSONAL_DATA or (before in _PERSONAL_DATA and last in _NUMBERED):
+        found = long and (levels == 1 or not handful)
+    elif not before and last in _PEOPLE | {"id"}:
+        found = not handful and (textual or last == "id" or distinct.min() > 0)
+    elif last in _KEYS or (words[0] == "id" and last not in _MEASURES | _THINGS):
+        found = not groups and not (textual and before in _THINGS)
+    elif before in _RECORDS and last in _NUMBERED:
         found = levels > _FEW_LEVELS or levels == observed
     elif last in _RECORDS | _NUMBERED:
-        found = levels >= 0.9 * observed and (levels == observed or long) and (long or len(words) == 1)
+        found = levels >= 0.9 * observed if long else levels == observed and not before
     else:
         found = False
     return Verdict("identifier", "its name says so") if found else None
@@ -131,22 +144,27 @@ def by_labels(name: str, distinct: pd.Series, observed: int) -> Verdict | None:
 
 
 def by_numbers(name: str, distinct: Floats, rows: int) -> Verdict | None:
-    """Judge ascending whole numbers by whether they avoid each other as no measurement would."""
-    if len(distinct) < rows or distinct[0] < 0 or _MEASURES & set(words_in(name)):
+    """Judge a column of whole numbers without gaps by whether they are spread as no measurement would be."""
+    words, levels, low, high = set(words_in(name)), len(distinct), distinct[0], distinct[-1]
+    if low < 0 or words & _MEASURES or _YEARS[0] <= low <= high <= _YEARS[1]:
         return None
-    low, high = distinct[0], distinct[-1]
-    unnamed = not name or name.startswith("Unnamed: ")
-    if unnamed or (rows >= 10 and high - low == rows - 1):
+    unique = levels == rows
+    if unique and (not name or name.startswith("Unnamed: ") or (rows >= 10 and high - low == rows - 1)):
         return Verdict("identifier", "a running number")
-    if rows < _FEW_LEVELS:
-        return None
-    # Among measurements that lie this close together, about a third of rows / spacing pairs would be equal.
     spacings = np.diff(distinct)
-    if rows / np.median(spacings) > 30 and spacings.min() == 1:
+    if levels < _FEW_LEVELS or not (distinct % 10).any():
+        return None
+    spacing = np.median(spacings)
+    # Measurements that lie this close together would hold about rows / spacing / 3 equal pairs.
+    if unique and rows / spacing > 30 and spacings.min() == 1:
         return Verdict("identifier", "whole numbers that lie close together and never repeat")
-    evenness = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, rows)).max()
-    if low >= 100_000 and len(f"{low:.0f}") == len(f"{high:.0f}") and evenness < 1.7 / np.sqrt(rows):
-        return Verdict("identifier", "long numbers of one length, evenly spread, that never repeat")
+    # The bound is Kolmogorov's, which 99% of uniform samples stay under.
+    even = np.abs((distinct - low) / (high - low) - np.linspace(0, 1, levels)).max() < 1.63 / np.sqrt(levels)
+    one_length = len(f"{low:.0f}") == len(f"{high:.0f}")
+    if even and one_length and ((unique and low >= 10**5) or (levels <= rows / 2 and low >= 10**6 and spacing > 100)):
+        return Verdict("identifier", "long numbers of one length, evenly spread")
+    if words <= _NO_NAME and levels >= 0.9 * rows and low >= 10**5 and spacing * levels < low / 20:
+        return Verdict("identifier", "long numbers in a narrow band that seldom repeat")
     return None
 
 

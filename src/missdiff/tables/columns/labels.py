@@ -10,7 +10,7 @@ import pandas as pd
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns.layout import choose_from
 from missdiff.tables.columns.rarity import Rarity
-from missdiff.tables.columns.series import factorize, holds, spell, spread
+from missdiff.tables.columns.series import factorize, holds, put, spell, spread
 from missdiff.tables.variable import Floats, Indices, Variable
 
 OTHER = "(other)"
@@ -46,12 +46,15 @@ class Labels:
         dtype = series.dtype
         categorical = isinstance(dtype, pd.CategoricalDtype)
         ordered = ordered or (categorical and dtype.ordered)
+        textual = holds(distinct) == "text"
         rare = rarity.of(codes, len(distinct))
+        if textual:
+            # Text that only a few rows have at all, such as one patient's diagnosis, is rare whatever its share.
+            rare = rare | rarity.of((codes >= 0).astype(np.intp), 2)[1]
         order = np.argsort(dtype.categories.get_indexer(distinct)) if categorical else _sorted(distinct)
         if not ordered:
             # Its place in the alphabet would hint at a withheld label's spelling.
             order = order[np.argsort(rare[order], kind="stable")]
-        textual = holds(distinct) == "text"
         lumped = bool(rare.all() or (textual and rare[codes[codes >= 0]].mean() > _LUMPED_SHARE))
         if categorical:
             kept = dtype.categories.delete(dtype.categories.get_indexer(distinct[rare]))
@@ -84,18 +87,16 @@ class Labels:
         codes = [self._codes.get(label, self._codes.get(spell(label), np.nan)) for label in distinct.tolist()]
         return np.array([*codes, np.nan], dtype=np.float64)[positions]
 
-    def gaps(self, series: pd.Series) -> np.ndarray:
-        return np.asarray(series.isna())
-
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells. A withheld label comes out as "(other)", or as a gap if the dtype cannot hold that."""
         listed = not isinstance(self.dtype, pd.CategoricalDtype) or OTHER in self.dtype.categories
         return _cells(self._replacing_withheld(OTHER if self.textual and listed else None), self.dtype, values)
 
-    def fills(self, values: Floats) -> pd.Series:
-        """The labels of some codes, withheld ones included."""
-        categorical = isinstance(self.dtype, pd.CategoricalDtype)
-        return _cells(self.levels, self.dtype.categories.dtype if categorical else self.dtype, values)
+    def fill(self, series: pd.Series, values: Floats) -> pd.Series:
+        """The column with labels in its gaps, withheld ones included."""
+        rows = series.isna().to_numpy() & ~np.isnan(values)
+        dtype = self.dtype.categories.dtype if isinstance(self.dtype, pd.CategoricalDtype) else self.dtype
+        return put(series, rows, _cells(self.levels, dtype, values[rows])) if rows.any() else series
 
     def show(self, value: float) -> str:
         return OTHER if round(value) in self.variable.withheld else spell(self.levels[round(value)])
@@ -108,7 +109,7 @@ class Labels:
     def encode_condition(self, series: pd.Series) -> Floats:
         """As `encode`, for labels that synthetic rows are to hold. A withheld label is refused like an unknown one."""
         codes = self.encode(series)
-        refused = (np.isnan(codes) & ~self.gaps(series)) | np.isin(codes, self.variable.withheld)
+        refused = (np.isnan(codes) & series.notna().to_numpy()) | np.isin(codes, self.variable.withheld)
         if refused.any():
             raise self._no_such_level(spell(series[refused].iloc[0]))
         return codes

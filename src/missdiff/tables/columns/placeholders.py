@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from missdiff.tables.columns.series import holds, spread, without_categories
+from missdiff.tables.columns.series import holds, numpy_dtype, spread, without_categories
 
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", dtype=np.uint8)
 _ROOM = 10**6
@@ -69,7 +69,7 @@ def _largest(dtype: Any) -> int:
     """The end of the whole numbers that the dtype holds exactly."""
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_decimal(dtype.pyarrow_dtype):
         return min(int(10 ** (dtype.pyarrow_dtype.precision - dtype.pyarrow_dtype.scale)), 2**63) - 1
-    plain = np.dtype(getattr(dtype, "numpy_dtype", dtype))
+    plain = numpy_dtype(dtype)
     if plain.kind == "f":
         return int(2 ** (np.finfo(plain).nmant + 1))
     return int(np.iinfo(plain if plain.kind in "iu" else np.int64).max)

@@ -33,10 +33,6 @@ def _string_dtype(storage: str, nan_for_gap: bool) -> Any:
     return pd.StringDtype(storage, na_value=np.nan) if nan_for_gap else pd.StringDtype(storage)
 
 
-def _numpy_or_pandas_dtype(name: str) -> Any:
-    return pd.api.types.pandas_dtype(name)
-
-
 # A subclass comes before its base.
 _FORMS = {
     "tuple": _Form(tuple, lambda items: items, lambda *items: items),
@@ -68,8 +64,9 @@ _FORMS = {
     "zoned dtype": _Form(
         pd.DatetimeTZDtype, lambda kind: [kind.unit, _zone(pd.Timestamp(0, tz=kind.tz))], pd.DatetimeTZDtype
     ),
+    "sparse dtype": _Form(pd.SparseDtype, lambda kind: [kind.subtype, kind.fill_value], pd.SparseDtype),
     "categories": _Form(pd.CategoricalDtype, lambda kind: [kind.categories, kind.ordered], pd.CategoricalDtype),
-    "dtype": _Form(np.dtype | pd.api.extensions.ExtensionDtype, lambda kind: [str(kind)], _numpy_or_pandas_dtype),
+    "dtype": _Form(np.dtype | pd.api.extensions.ExtensionDtype, lambda kind: [str(kind)], pd.api.types.pandas_dtype),
 }
 
 

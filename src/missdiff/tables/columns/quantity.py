@@ -9,7 +9,7 @@ from missdiff.errors import MissDiffError
 from missdiff.tables.columns import grid
 from missdiff.tables.columns.rarity import Rarity
 from missdiff.tables.columns.scales import Scale, write_with_gaps
-from missdiff.tables.columns.series import spell, without_categories
+from missdiff.tables.columns.series import put, spell, without_categories
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats, Variable
 
@@ -54,17 +54,16 @@ class Quantity:
     def encode(self, series: pd.Series) -> Floats:
         return self.scale.read(without_categories(series), self.variable.name)
 
-    def gaps(self, series: pd.Series) -> np.ndarray:
-        """Where the column has no value, which among text includes "NA" and the like."""
-        return np.isnan(self.encode(series))
-
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells."""
         return write_with_gaps(self.scale, self._tidy(values))
 
-    def fills(self, values: Floats) -> pd.Series:
-        """The cells for some draws or best guesses, none of them NaN."""
-        return self.scale.write(self._tidy(values))
+    def fill(self, series: pd.Series, values: Floats) -> pd.Series:
+        """The column with draws or best guesses in its gaps, which among text include "NA" and the like."""
+        rows = np.isnan(self.encode(series)) & ~np.isnan(values)
+        return (
+            put(series, rows, self.scale.for_filling(series).write(self._tidy(values[rows]))) if rows.any() else series
+        )
 
     def _tidy(self, values: Floats) -> Floats:
         """Draws lose their floating-point noise. A mean is rounded only where a fraction would be out of place."""
@@ -77,7 +76,7 @@ class Quantity:
         return np.where(np.abs(snapped - values) <= 1e-6 * step, snapped, values)
 
     def show(self, value: float) -> str:
-        return spell(self.fills(np.array([value], dtype=np.float64)).iloc[0])
+        return spell(self.decode(np.array([value], dtype=np.float64)).iloc[0])
 
     def value_of(self, text: str) -> float:
         value = float(self.encode(pd.Series([text], dtype=object))[0])

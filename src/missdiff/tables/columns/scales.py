@@ -10,7 +10,7 @@ import pandas as pd
 from missdiff.errors import MissDiffError
 from missdiff.tables import cells
 from missdiff.tables.columns import grid
-from missdiff.tables.columns.series import as_text, holds, scatter
+from missdiff.tables.columns.series import as_text, holds, numpy_dtype, scatter
 from missdiff.tables.variable import Flags, Floats
 
 _EXACT = 2**53
@@ -28,6 +28,9 @@ class Scale(Protocol):
 
     def write(self, values: Floats) -> pd.Series:
         """Cells of the column's own dtype, for values that are not NaN."""
+
+    def for_filling(self, series: pd.Series) -> "Scale":
+        """The scale that writes cells for this series, which may be typed although training saw text."""
 
 
 def refuse_unread(texts: pd.Series, unread: Flags, name: str, content: str) -> None:
@@ -82,7 +85,7 @@ class Numbers:
             numbers = np.full(len(series), np.nan)
             numbers[observed] = exact - self.offset
         elif content in ("number", "decimal", "boolean"):
-            narrow = getattr(series.dtype, "numpy_dtype", series.dtype)
+            narrow = numpy_dtype(series.dtype)
             if narrow in (np.float32, np.float16):
                 numbers = grid.widen(series.to_numpy(dtype=narrow, na_value=np.nan))
             else:
@@ -109,8 +112,12 @@ class Numbers:
             return pd.Series(self._integers(np.rint(values)), dtype=self.dtype)
         return pd.Series(values).astype(self.dtype)
 
+    def for_filling(self, series: pd.Series) -> "Numbers":
+        typed = self.spelling and holds(series) in ("number", "decimal") and series.notna().any()
+        return Numbers(np.dtype(np.float64)) if typed else self
+
     def _integers(self, values: Floats) -> np.ndarray:
-        dtype = np.dtype(getattr(self.dtype, "numpy_dtype", self.dtype))
+        dtype = numpy_dtype(self.dtype)
         if dtype.kind == "O":
             return np.asarray(np.frompyfunc(int, 1, 1)(values) + self.offset)
         # A draw may pass the end of a narrow type; the largest 64-bit integers round up as floats.
@@ -140,6 +147,9 @@ class Periods:
 
     def write(self, values: Floats) -> pd.Series:
         return pd.Series(pd.PeriodIndex.from_ordinals(np.rint(values).astype(np.int64), freq=self.dtype.freq))
+
+    def for_filling(self, series: pd.Series) -> "Periods":
+        return self
 
 
 def write_with_gaps(scale: Scale, values: Floats) -> pd.Series:

@@ -1,5 +1,6 @@
 """What a column's dtype holds, and how to put cells into it without changing it."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -85,11 +86,22 @@ def as_text(series: pd.Series) -> pd.Series:
     return spread(pd.Series([spell(label) for label in distinct], dtype=pd.StringDtype("pyarrow")), codes)
 
 
+def numpy_dtype(dtype: Any) -> Any:
+    """The NumPy dtype behind a nullable, Arrow-backed or sparse dtype of numbers."""
+    return getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+
+
+def to_arrow(series: pd.Series) -> pa.Array:
+    """The cells as one Arrow array, with null for a gap."""
+    array = pa.array(series, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
 def nullable(dtype: Any) -> Any:
     """The nearest dtype that can hold a gap."""
     if isinstance(dtype, np.dtype) and dtype.kind in "iub":
         return pd.array(np.empty(0, dtype)).dtype
-    return dtype
+    return np.dtype(object) if isinstance(dtype, pd.IntervalDtype) else dtype
 
 
 def spread(cells: pd.Series, positions: Indices) -> pd.Series:
@@ -106,11 +118,13 @@ def scatter(cells: pd.Series, rows: Flags) -> pd.Series:
 
 def put(series: pd.Series, rows: Flags, cells: pd.Series) -> pd.Series:
     """A copy of the column with the cells in the flagged rows. Its dtype changes only if it cannot hold them."""
-    series, cells = series.reset_index(drop=True), without_categories(cells)
+    series = series.reset_index(drop=True)
+    if isinstance(series.dtype, pd.SparseDtype):
+        return put(series.sparse.to_dense(), rows, cells).astype(series.dtype)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        new = pd.Index(cells.unique(), tupleize_cols=False).difference(series.cat.categories, sort=False)
+        new = pd.Index(cells.dropna().unique(), tupleize_cols=False).difference(series.cat.categories, sort=False)
         series = series.cat.add_categories(new) if len(new) else series
-    elif series.dtype != cells.dtype and series.dtype != object:
+    elif series.dtype not in (cells.dtype, object):
         series, cells = _agree(series, cells)
     filled = series.array.copy()
     filled[rows] = cells.array if cells.dtype == series.dtype else cells.to_numpy(dtype=object)
@@ -120,13 +134,18 @@ def put(series: pd.Series, rows: Flags, cells: pd.Series) -> pd.Series:
 def _agree(series: pd.Series, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Bring a chunk of rows and its fills to one dtype: the chunk's, where that loses nothing."""
     chunk, fills = holds(series), holds(cells)
-    if {chunk, fills} <= {"number", "decimal"} and series.dtype.kind in "iu" and (cells.astype(float) % 1).any():
-        return series.astype("Float64"), cells.astype("Float64")
-    try:
-        if chunk == fills or {chunk, fills} <= {"number", "decimal"}:
-            return series, cells.astype(series.dtype)
-        if series.isna().all():
-            return spread(cells, np.full(len(series), -1)), cells.astype(nullable(cells.dtype))
-        return series, as_text(cells).astype(series.dtype) if chunk == "text" else cells.astype(series.dtype)
-    except (ValueError, TypeError, OverflowError, NotImplementedError):
-        return series.astype(object), cells
+    numeric = {chunk, fills} <= {"number", "decimal"}
+    if chunk != fills and not numeric and series.isna().all():
+        return spread(cells, np.full(len(series), -1)), cells.astype(nullable(cells.dtype))
+    if chunk == "text":
+        return series, as_text(cells).astype(series.dtype)
+    with suppress(ValueError, TypeError, OverflowError, NotImplementedError):
+        cast = cells.astype(series.dtype)
+        # The code "007" is not the number 7, and 2.5 is not 2.
+        lossy = fills == "text" or series.dtype.kind in "iu"
+        if not lossy or as_text(cast).tolist() == as_text(cells).tolist():
+            return series, cast
+    if fills == "text":
+        return as_text(series), as_text(cells)
+    wider = pd.Float64Dtype() if numeric else object
+    return series.astype(wider), cells.astype(wider)

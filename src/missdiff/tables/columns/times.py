@@ -14,30 +14,31 @@ import pyarrow.compute as pc
 
 from missdiff.tables import cells
 from missdiff.tables.columns.scales import refuse_unread
-from missdiff.tables.columns.series import as_text, holds
+from missdiff.tables.columns.series import as_text, holds, to_arrow
 from missdiff.tables.variable import Floats
 
 DAY = 86_400
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_MIDNIGHT = np.datetime64("1900-01-01", "us")
+_ORIGINS = {"date": np.datetime64("1970-01-01", "us"), "time of day": np.datetime64("1900-01-01", "us")}
 _STEPS = (7 * DAY, DAY, *(3600 * n for n in (12, 6, 4, 3, 2, 1)), 1800, 900, 600, 300, 60, 30, 15, 10, 5, 1)
 _PLAIN_STEPS = (DAY, 3600, 60, 1)
-_FRACTIONS = (0.1, 0.01, 0.001, 1e-6)
 # With fewer distinct times, a weekday or a day of the month that they share may be chance.
 _LEAST_FOR_A_RHYTHM = 4
 
 
 @dataclass(frozen=True)
 class Times:
-    """Attributes:
-    dtype: The column's dtype.
-    content: "date", "duration" or "time of day".
-    arrow_type: The type of a typed column's cells; None for text.
-    spelling: How a column of text writes them.
-    wall_clock: Whether zoned times count by the local clock, which keeps midnight at midnight all year.
-    months: "first" or "last" if each date is that day of its month. Values then count months.
-    offset: Taken off each value, to make it a multiple of the step.
-    step: The granularity of the values.
+    """How one column counts time.
+
+    Attributes:
+        dtype: The column's dtype.
+        content: "date", "duration" or "time of day".
+        arrow_type: The type of a typed column's cells; None for text.
+        spelling: How a column of text writes them.
+        wall_clock: Whether zoned times count by the local clock, which keeps midnight at midnight all year.
+        months: "first" or "last" if each date is that day of its month. Values then count months.
+        offset: Taken off each value, to make it a multiple of the step.
+        step: The granularity of the values.
     """
 
     dtype: Any
@@ -55,7 +56,7 @@ class Times:
         if spelling:
             scale = cls(series.dtype, "date" if spelling.has_day else "time of day", spelling=spelling)
         else:
-            scale = cls(series.dtype, holds(series), _to_arrow(series.dropna()).type)
+            scale = cls(series.dtype, holds(series), to_arrow(series.dropna()).type)
         distinct = series.drop_duplicates().dropna()
         options = [scale, replace(scale, wall_clock=True)] if scale._zone else [scale]
         return max((option._in_rhythm(distinct, name) for option in options), key=lambda s: (bool(s.months), s.step))
@@ -65,8 +66,9 @@ class Times:
         seconds = np.unique(seconds[~np.isnan(seconds)])
         rhythmic = len(seconds) >= _LEAST_FOR_A_RHYTHM
         if (seconds % 1).any():
-            micros = np.rint(seconds % 1 * 1e6)
-            return replace(self, step=next(step for step in _FRACTIONS if not (micros % round(step * 1e6)).any()))
+            ticks = np.rint(seconds % 1 * 10**self._decimals)
+            places = next(n for n in range(self._decimals + 1) if not (ticks % 10 ** (self._decimals - n)).any())
+            return replace(self, step=1 / 10**places)
         by_month = self.spelling and "d" not in self.spelling.written
         for day in ("first", "last") if self.content == "date" and (rhythmic or by_month) else ():
             months = _to_months(seconds)
@@ -85,16 +87,22 @@ class Times:
         return getattr(self.arrow_type, "tz", None)
 
     @property
+    def _decimals(self) -> int:
+        """Of a second. Counted from 1970, float64 has no room for nanoseconds."""
+        return 9 if self.arrow_type == pa.duration("ns") else 6
+
+    @property
     def unit(self) -> str:
         zone = self._zone if self.wall_clock else "UTC" if self._zone else self.spelling and self.spelling.zone
         parts = [self.content, zone, self.months and f"{self.months} of month", self.offset and f"+{self.offset:g}"]
-        return " ".join(filter(None, parts))  # type: ignore[arg-type]
+        return " ".join(str(part) for part in parts if part)
 
     def read(self, series: pd.Series, name: str) -> Floats:
         if series.isna().all():
             return np.full(len(series), np.nan)
         if holds(series) == self.content:
-            seconds = self._seconds(_to_arrow(series))
+            # Arrow would cut Timedelta objects to microseconds.
+            seconds = self._seconds(to_arrow(series.infer_objects() if self._decimals == 9 else series))
         else:
             seconds = self._parse(as_text(series), name)
         return (_to_months(seconds) if self.months else seconds) - self.offset
@@ -102,8 +110,7 @@ class Times:
     def _parse(self, texts: pd.Series, name: str) -> Floats:
         seconds = np.full(len(texts), np.nan)
         if self.spelling:
-            times = self.spelling.parse(texts)
-            seconds = (times - (_MIDNIGHT if self.content == "time of day" else np.datetime64(0, "us"))) / _SECOND
+            seconds = (self.spelling.parse(texts) - _ORIGINS[self.content]) / np.timedelta64(1, "s")
         # ISO 8601 is understood in any column, so that a condition or a rule need not know the column's spelling.
         unread = np.isnan(seconds) & texts.notna().to_numpy()
         if unread.any():
@@ -128,7 +135,7 @@ class Times:
         if pa.types.is_timestamp(times.type) and times.type.tz and (self.wall_clock or not self._zone):
             times = pc.local_timestamp(times.cast(pa.timestamp(times.type.unit, self._zone or times.type.tz)))
         whole, part = np.divmod(times.cast(pa.int64()).fill_null(0).to_numpy(), _PER_SECOND[times.type.unit])
-        seconds = whole + np.round(part / _PER_SECOND[times.type.unit], 6)
+        seconds = whole + np.round(part / _PER_SECOND[times.type.unit], self._decimals)
         return np.where(times.is_null().to_numpy(zero_copy_only=False), np.nan, seconds)
 
     def write(self, values: Floats) -> pd.Series:
@@ -138,28 +145,25 @@ class Times:
         if self.content == "time of day":
             seconds = np.clip(seconds, 0, DAY - self.step)
         whole, part = np.divmod(seconds, 1)
-        micros = whole.astype(np.int64) * 10**6 + np.rint(part * 1e6).astype(np.int64)
+        ticks = whole.astype(np.int64) * 10**self._decimals + np.rint(part * 10**self._decimals).astype(np.int64)
         if self.spelling:
-            start = _MIDNIGHT if self.content == "time of day" else np.datetime64(0, "us")
-            return pd.Series(self.spelling.spell(start + micros.astype("timedelta64[us]")), dtype=self.dtype)
-        in_micros = {"date": pa.timestamp, "duration": pa.duration, "time of day": pa.time64}[self.content]
-        times = pa.array(micros).cast(in_micros("us"))
+            texts = self.spelling.spell(_ORIGINS[self.content] + ticks.astype("timedelta64[us]"))
+            return pd.Series(texts, dtype=self.dtype)
+        arrow_type = {"date": pa.timestamp, "duration": pa.duration, "time of day": pa.time64}[self.content]
+        times = pa.array(ticks).cast(arrow_type("ns" if self._decimals == 9 else "us"))
         if self.wall_clock:
             times = _localize(times, self._zone)
         times = times.cast(self.arrow_type, safe=False)
         if self.dtype == object:
             return pd.Series(times.to_pylist(), dtype=object)
-        return times.to_pandas(types_mapper=pd.ArrowDtype if isinstance(self.dtype, pd.ArrowDtype) else None).astype(
-            self.dtype
-        )
+        mapper = pd.ArrowDtype if isinstance(self.dtype, pd.ArrowDtype) else None
+        return times.to_pandas(types_mapper=mapper).astype(self.dtype)
 
-
-_SECOND = np.timedelta64(1, "s")
-
-
-def _to_arrow(series: pd.Series) -> pa.Array:
-    times = pa.array(series, from_pandas=True)
-    return times.combine_chunks() if isinstance(times, pa.ChunkedArray) else times
+    def for_filling(self, series: pd.Series) -> "Times":
+        if not self.spelling or holds(series) != self.content or series.isna().all():
+            return self
+        typed = replace(self, dtype=series.dtype, arrow_type=to_arrow(series).type, spelling=None)
+        return replace(typed, wall_clock=bool(typed._zone))
 
 
 def _localize(times: pa.Array, zone: str | None) -> pa.Array:
