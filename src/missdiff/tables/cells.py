@@ -160,6 +160,13 @@ def decimal_marks(texts: Texts) -> list[str]:
     ]
 
 
+def suggests_thousands(texts: Texts, decimal: str) -> bool:
+    """Whether a column such as 850, 999, 1,020 seems to use the file's decimal mark between thousands."""
+    cells = distinct(texts)
+    marked = _first(cells, f".*[{decimal}].*")
+    return bool(marked and _first(cells, r"-?\d{3}") and len(decimal_marks(cells)) == 2)
+
+
 def find_numbers(texts: Texts, name: str, decimal: str | None = None, doubted: str = ",") -> NumberSpelling | None:
     """The column's spelling if it holds numbers; None for labels and codes.
 
@@ -412,10 +419,10 @@ class Look(IntEnum):
 
 
 def looks(texts: Texts) -> NDArray[np.int8]:
-    """The Look of each cell."""
+    """The Look of each cell. A bound such as <0.5 looks like a number."""
     cells, positions = factorize(texts)
     date = rf"(?i)\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|\d{{4}}-\d\d|(?:\d+[-. /]*)?(?:{_SHORT_MONTHS})[a-z]*[-, /]*\d.*"
-    patterns = [_GAPS_AMONG_VALUES, f"{_number_pattern('.')}|{_number_pattern(',')}", date]
+    patterns = [_GAPS_AMONG_VALUES, f"[<>≤≥]?=? ?(?:{_number_pattern('.')}|{_number_pattern(',')})", date]
     found = np.select([_match(cells, pattern) for pattern in patterns], [Look.GAP, Look.NUMBER, Look.DATE], Look.WORD)
     return found.astype(np.int8)[positions]
 

@@ -74,7 +74,7 @@ def read_table(
         delimiter: The character between cells.
         encoding: The encoding of a text file.
         header_row: The row that holds the column names, counted from 1, or 0 if there is none.
-        sheet: The sheet of a workbook. By default, the first that has rows.
+        sheet: The sheet of a workbook. By default, the first that is more than a cover.
     """
     tokens = [missing] if isinstance(missing, str | int | float) else missing
     labels = [not_missing] if isinstance(not_missing, str) else not_missing

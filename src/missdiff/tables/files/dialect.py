@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from missdiff.errors import MissDiffError
 from missdiff.tables.files import formats
@@ -32,8 +33,13 @@ class Dialect:
     spaced: bool = False
     line_end: str = "\n"
 
-    def split(self, lines: Iterable[str]) -> "csv._reader":
-        """The rows in these lines."""
+    @property
+    def separator(self) -> str:
+        """What stands between two cells."""
+        return self.delimiter + " " * self.spaced
+
+    def split(self, lines: Iterable[str]) -> Any:
+        """A `csv.reader` of these lines."""
         return csv.reader(
             lines,
             delimiter=self.delimiter,
@@ -76,13 +82,14 @@ def find_dialect(path: Path, options: ReadOptions) -> Dialect:
     found = clevercsv.Detector().detect(re.sub(r'([,;|]) +"', r'\1"', head), delimiters=candidates)
     delimiter = options.delimiter or (found and found.delimiter) or usual or " "
     unquoted = found is not None and not found.quotechar and delimiter == "\t" and '"' in head
-    last = next(line for line in reversed(lines) if line.strip())
+    # Commas inside quotes say nothing about the spaces after delimiters.
+    bare = re.sub(r'"[^"]*"', "x", head)
+    spaces, delimiters = (len(re.findall(re.escape(delimiter) + after, bare)) for after in (" ", r"[^\r\n]"))
     return Dialect(
         encoding,
         delimiter,
         quote="'" if found and found.quotechar == "'" else "" if unquoted else '"',
-        spaced=delimiter in ",;|"
-        and last.rstrip().rstrip(delimiter).count(delimiter) == last.rstrip().count(f"{delimiter} ") > 0,
+        spaced=delimiter in ",;|" and spaces > 0.9 * delimiters,
         line_end=next(iter(re.findall(r"\r\n|\r|\n", head)), "\n"),
     )
 

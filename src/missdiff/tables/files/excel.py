@@ -28,11 +28,13 @@ class ExcelSource(GridSource):
             shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
             if options.sheet is not None and options.sheet not in book.sheet_names:
                 raise MissDiffError(f"{path} has no sheet {options.sheet!r}. It has {_listed(book.sheet_names)}.")
-            for name in [options.sheet] if options.sheet else shown or book.sheet_names:
-                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-                if sheet.height > 1:
-                    break
-            self.sheet, self._values = name, sheet.to_python(skip_empty_area=False)
+            names = [options.sheet] if options.sheet else shown or book.sheet_names
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+            # The first sheet, unless it is a mere cover or a list of notes beside the others.
+            largest = max(sheet.height * sheet.width for sheet in sheets)
+            chosen = next(sheet for sheet in sheets if sheet.height * sheet.width * 5 >= largest)
+            self.sheet: str = chosen.name
+            self._values = chosen.to_python(skip_empty_area=False)
         self._types: dict[str, set[type]] = {}
         super().__init__(path, options)
         if others := [name for name in book.sheet_names if name != self.sheet]:

@@ -5,20 +5,20 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from missdiff.errors import MissDiffError
 from missdiff.tables import cells
 from missdiff.tables.cells import Look
 from missdiff.tables.files.source import MAX_FILE_COLUMNS, ReadOptions
+from missdiff.tables.variable import Flags
 
 Row: TypeAlias = Sequence[str]
 HEAD_ROWS = 200
-_MOST_HEADER_ROWS = 4
+_MOST_TITLE_ROWS, _MOST_HEADER_ROWS = 20, 4
+_YEARS = list(map(str, range(1800, 2101)))
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計):?")
 
 
@@ -48,7 +48,7 @@ def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
     if max(width, len(head[filled[0]])) > MAX_FILE_COLUMNS:
         raise MissDiffError(f"{file} has more than {MAX_FILE_COLUMNS:,} columns. Keep the ones that you need.")
     if options.header_row is None:
-        header, start = _find_header(head, filled, width, options.missing)
+        header, start = _Top(head, filled, width, options.missing).find_header()
     elif 0 <= options.header_row <= len(head):
         header, start = (options.header_row - 1 if options.header_row else None), options.header_row
     else:
@@ -62,68 +62,73 @@ def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
     return Layout(_unique(titles), tuple(map(bool, titles)), header, start)
 
 
-def _find_header(
-    head: Sequence[Row], filled: list[int], width: int, missing: Collection[str]
-) -> tuple[int | None, int]:
-    texts = np.array([[*map(str.strip, head[at][:width]), *[""] * (width - len(head[at]))] for at in filled], object)
-    looks = cells.looks(texts.ravel()).reshape(texts.shape)
-    looks[np.isin(texts, list(missing))] = Look.GAP
-    lower = looks[len(looks) // 2 :]
-    numbers, dates, words = ((lower == look).sum(axis=0) for look in (Look.NUMBER, Look.DATE, Look.WORD))
-    typed = numbers + dates > 2 * words
-    present = texts != ""
-    typical = np.median(present.sum(axis=1))
-    full = (present.sum(axis=1) > typical / 2) & (np.array([len(head[at]) for at in filled]) >= width - (width > 2))
-    first = int(full.argmax())
-    # A header has words, or nothing, where the rows below have values.
-    wordy = (looks[:, typed] == Look.WORD).sum(axis=1)
-    valued = np.isin(looks[:, typed], (Look.NUMBER, Look.DATE)).sum(axis=1)
-    naming = full & (wordy > 0) & (valued == 0)
-    # Export details can fill a narrow table's width. An empty row then sets the table off from them.
-    for row in range(first + 1, min(len(filled) // 2, 20)):
-        if naming[row] and filled[row] - filled[row - 1] > 1 and (texts[row] != texts[first]).any():
-            first = row
-    if not wordy[first] and not _names_by_number(texts[first:], looks[first:], typed):
-        # Leading rows with many gaps are data too.
-        while (
-            first
-            and valued[first - 1]
-            and len(head[filled[first - 1]]) == width
-            and filled[first] - filled[first - 1] == 1
-        ):
-            first -= 1
-        return None, filled[first]
-    # Units or questions may follow the names, and groups may precede them. One odd cell is not such a row.
-    last = first
-    while last + 2 < len(filled) and last - first + 1 < _MOST_HEADER_ROWS:
-        below = last + 1
-        if (
-            valued[below]
-            or wordy[below] < 2
-            or (texts[below + 1 :, typed] == texts[below, typed])[:, present[below, typed]].any()
-        ):
-            break
-        last = below
-    names = max(range(first, last + 1), key=lambda row: len(set(texts[row, present[row]])))
-    return filled[names], filled[last] + 1
+class _Top:
+    """The first filled rows of a sheet. A header shows by having words above the columns of numbers and dates."""
 
+    def __init__(self, head: Sequence[Row], filled: list[int], width: int, missing: Collection[str]) -> None:
+        self.positions = filled
+        rows = [head[position] for position in filled]
+        self.texts = np.array([[*map(str.strip, row[:width]), *[""] * (width - len(row))] for row in rows], object)
+        self.looks = cells.looks(self.texts.ravel()).reshape(self.texts.shape)
+        self.looks[np.isin(self.texts, list(missing))] = Look.GAP
+        is_value, is_word = np.isin(self.looks, (Look.NUMBER, Look.DATE)), self.looks == Look.WORD
+        half = len(rows) // 2
+        self.typed = is_value[half:].sum(axis=0) > 2 * is_word[half:].sum(axis=0)
+        self.words, self.values = is_word[:, self.typed].sum(axis=1), is_value[:, self.typed].sum(axis=1)
+        self.present = self.texts != ""
+        counts = self.present.sum(axis=1)
+        # A header may lack the one cell above the row names.
+        self.is_wide = np.array([len(row) for row in rows]) >= width - (width > 2)
+        self.is_full = self.is_wide & (counts > np.median(counts) / 2)
 
-def _names_by_number(texts: NDArray[np.object_], looks: NDArray[np.int8], typed: NDArray[np.bool_]) -> bool:
-    """Whether a first row without a word above any value is a header all the same, such as "country,2019,2020"."""
-    top, body = texts[0], texts[1:]
-    recurs = (body == top).any(axis=0)
-    if not typed.any():
-        return bool(recurs.mean() <= 0.5)
-    if len(top[typed]) > 1 and all(re.fullmatch(r"\d{1,4}", cell) for cell in top[typed]):
-        series = [int(cell) for cell in top[typed]]
-        steps = {later - earlier for earlier, later in pairwise(series)}
-        years = min(series) >= 1800 and max(series) <= 2100 and len(set(series)) == len(series)
-        if (years and not recurs[typed].any() and len(steps) == 1) or (series[0] == 0 and steps == {1}):
+    def find_header(self) -> tuple[int | None, int]:
+        """The positions in the sheet of the row of names and of the first row of data."""
+        first = int(self.is_full.argmax())
+        # Export details can fill a narrow table's width. An empty row then sets the table off from them.
+        for row in range(first + 1, min(len(self.texts) // 2, _MOST_TITLE_ROWS)):
+            if self.is_full[row] and not self._follows(row) and self.words[row] and self._is_heading(row):
+                first = row
+        if not self.words[first] and not self._names_without_words(first):
+            # Leading rows with many gaps are data too.
+            while first and self.values[first - 1] and self.is_wide[first - 1] and self._follows(first):
+                first -= 1
+            return None, self.positions[first]
+        # Units or questions may follow the names, and groups may precede them. One odd cell is not such a row.
+        last = first
+        while last + 2 < len(self.texts) and last + 1 < first + _MOST_HEADER_ROWS:
+            if self.words[last + 1] < 2 or not self._is_heading(last + 1):
+                break
+            last += 1
+        names = max(range(first, last + 1), key=lambda row: len(set(self.texts[row, self.present[row]])))
+        return self.positions[names], self.positions[last] + 1
+
+    def _follows(self, row: int) -> bool:
+        return self.positions[row] == self.positions[row - 1] + 1
+
+    def _recurs(self, row: int) -> Flags:
+        return np.asarray((self.texts[row + 1 :] == self.texts[row]).any(axis=0) & self.present[row])
+
+    def _is_heading(self, row: int) -> bool:
+        """Whether a row has no value where the others do, nor a word for a gap that comes again below."""
+        return not self.values[row] and not self._recurs(row)[self.typed].any()
+
+    def _names_without_words(self, row: int) -> bool:
+        """Whether a row with no word above any value is a header all the same, such as "country,2019,2020"."""
+        top, body, recurs = self.texts[row], self.texts[row + 1 :], self._recurs(row)
+        if not self.typed.any():
+            return bool(recurs.mean() <= 0.5)
+        above = top[self.typed & self.present[row]].tolist()
+        is_year = np.isin(self.texts[row:, self.typed], _YEARS)
+        if len(above) > 1 and (
+            above == list(map(str, range(len(above)))) or (is_year[0].all() and is_year[1:].mean() < 0.5)
+        ):
             return True
-    if ((looks[0] == Look.DATE) & ~(looks[1:] == Look.DATE).any(axis=0) & typed).any():
-        return True
-    labels = ~typed & (top != "") & np.array([len(set(column)) * 5 <= len(body) for column in body.T])
-    return bool(labels.any() and not recurs[labels].any())
+        is_date = self.looks[row:] == Look.DATE
+        if (is_date[0] & ~is_date[1:].any(axis=0) & self.typed).any():
+            return True
+        has_levels = np.array([len(set(column)) * 5 <= len(body) for column in body.T])
+        labels = has_levels & ~self.typed & (self.looks[row] == Look.WORD)
+        return bool(labels.any() and not recurs[labels].any())
 
 
 def _unique(titles: Sequence[str]) -> tuple[str, ...]:

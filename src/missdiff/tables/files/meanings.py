@@ -79,7 +79,7 @@ def settle(columns: Mapping[str, pa.Array], options: ReadOptions, *, doubted: st
         if gaps & set(options.not_missing):
             continue
         if numbers := _find_numbers(others, name, decimal, doubted, options):
-            has_gaps = not complete or bool(gaps or declared[name])
+            has_gaps = not complete or len(others) < len(columns[name])
             of_values[name] = _as_numbers(meaning, numbers, others, options, has_gaps)
         elif not len(others) and name not in options.learned:
             of_values[name] = replace(meaning, numbers=NumberSpelling(decimal or "."))
@@ -103,6 +103,8 @@ def _find_numbers(
     kind, learned = options.columns.get(name), options.learned.get(name)
     if (learned and learned.is_text) or kind == "date" or kind in cells.DATE_ORDERS:
         return None
+    if not options.decimal and cells.suggests_thousands(texts, decimal or "."):
+        decimal, doubted = None, ".,"
     if learned or kind == "number":
         return cells.spelling_of_numbers(texts, name, decimal, doubted)
     if kind and not cells.decimal_marks(texts):
@@ -116,10 +118,12 @@ def _as_numbers(
     tokens = sorted(meaning.gaps)
     values = np.fmax(numbers.parse(tokens), cells.NumberSpelling().parse(tokens))
     codes = tuple((value, token) for value, token in zip(values.tolist(), tokens, strict=True) if not np.isnan(value))
+    observed = numbers.parse(texts)
+    has_gaps = has_gaps or bool(np.isin(observed, values).any())
     whole = numbers.places == 0
     # A model may fill in 2.5 where this file happens to have whole numbers only.
     if meaning.name in options.learned or options.columns.get(meaning.name) == "number":
-        whole = whole and bool((np.abs(numbers.parse(texts)) >= 2**53).any())
+        whole = whole and bool((np.abs(observed) >= 2**53).any())
     dtype = "float64" if not whole else "Int64" if has_gaps else "int64"
     return replace(meaning, numbers=numbers, dtype=dtype, codes=codes)
 

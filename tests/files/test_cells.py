@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from missdiff.errors import MissDiffError
+from missdiff.tables import cells
+
+
+@pytest.mark.parametrize(
+    ("texts", "numbers"),
+    [
+        (["1", "-2.5", "1e-07"], [1, -2.5, 1e-7]),
+        (["2,6", "13", "-0,75"], [2.6, 13, -0.75]),
+        (["1,234.5", "12"], [1234.5, 12]),
+        (["1.234.567,5", "12"], [1234567.5, 12]),
+        (["1\u00a0234,5", "0,5"], [1234.5, 0.5]),
+        (["1'234.5"], [1234.5]),
+        (["$1,200.00", "-$3.50"], [1200, -3.5]),
+        (["12.5%", "7%"], [12.5, 7]),
+        (["1.50", "2.00"], [1.5, 2]),
+        (["12345678901"], [12345678901]),
+    ],
+)
+def test_numbers_are_read_and_spelled_back(texts, numbers):
+    spelling = cells.find_numbers(texts, "x")
+    assert spelling.parse(texts).tolist() == numbers
+    assert spelling.spell(np.array([*numbers, np.nan], dtype=float)).tolist() == [*texts, None]
+
+
+def test_other_ways_to_write_a_negative_number():
+    texts = ["(1,200.50)", "−3", "+4", "12,34,567.5"]
+    assert cells.find_numbers(texts, "x").parse(texts).tolist() == [-1200.5, -3, 4, 1234567.5]
+
+
+def test_a_fixed_number_of_decimals_never_rounds_a_value():
+    assert cells.NumberSpelling(places=1).spell(np.array([2.0, 2.25])).tolist() == ["2.0", "2.25"]
+
+
+@pytest.mark.parametrize(
+    "texts", [["007", "12"], ["+4915112345678"], ["1" * 20], ["0", "1", "2", "3+"], ["a", "b"], ["20-39", "40-59"]]
+)
+def test_codes_and_labels_are_neither_numbers_nor_dates(texts):
+    assert cells.find_numbers(texts, "x") is None
+    assert cells.find_dates(texts, "x") is None
+
+
+@pytest.mark.parametrize("stray", ["<0.5", "inf", "#DIV/0!", "about 3"])
+def test_a_stray_among_numbers_is_named(stray):
+    with pytest.raises(MissDiffError, match="'dose' holds numbers") as raised:
+        cells.find_numbers(["1.5", "2.5", "0.7", stray], "dose")
+    assert stray in str(raised.value)
+
+
+def test_a_comma_before_three_digits_needs_a_word_from_the_user():
+    with pytest.raises(MissDiffError, match=r"'1,234'.*--decimal"):
+        cells.find_numbers(["1,234", "999"], "x")
+    assert cells.find_numbers(["1,234"], "x", decimal=",").parse(["1,234"]) == [1.234]
+    assert cells.find_numbers(["1,234"], "x", decimal=".").parse(["1,234"]) == [1234]
+
+
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [
+        ("2024-01-31", "2024-01-31"),
+        ("2024/01/31", "2024-01-31"),
+        ("31/01/2024", "2024-01-31"),
+        ("1/31/2024", "2024-01-31"),
+        ("01.02.2024", "2024-02-01"),
+        ("31 Jan 2024", "2024-01-31"),
+        ("31-Jan-65", "1965-01-31"),
+        ("31jan2024", "2024-01-31"),
+        ("January 5, 2024", "2024-01-05"),
+        ("2024-03", "2024-03-01"),
+        ("31JAN2024:08:05:09", "2024-01-31T08:05:09"),
+        ("1/31/2024 1:05 PM", "2024-01-31T13:05"),
+        ("2024-01-31T08:05:09.250Z", "2024-01-31T08:05:09.250"),
+        ("2024-01-31 08:05:09+01:00", "2024-01-31T08:05:09"),
+        ("18.00.00", "1900-01-01T18:00"),
+        ("9:30", "1900-01-01T09:30"),
+    ],
+)
+def test_dates_are_read_and_spelled_back(text, time):
+    spelling = cells.find_dates([text, None], "x")
+    times = spelling.parse([text, None])
+    assert times[0] == np.datetime64(time)
+    assert spelling.spell(times).tolist() == [text, None]
+
+
+def test_offsets_that_change_with_the_season_keep_their_instant():
+    texts = ["2024-01-01 10:00+01:00", "2024-01-02 10:00+01:00", "2024-07-01 10:00+02:00"]
+    spelling = cells.find_dates(texts, "x")
+    assert spelling.spell(spelling.parse(texts))[2] == "2024-07-01 09:00+01:00"
+
+
+def test_an_open_order_of_day_and_month_needs_a_word_from_the_user():
+    texts = ["01/02/2024", "03/04/2024"]
+    with pytest.raises(MissDiffError, match=r"'01/02/2024'.*visit=dmy"):
+        cells.find_dates(texts, "visit")
+    assert cells.find_dates(texts, "visit", "dmy").parse(texts)[0] == np.datetime64("2024-02-01")
+    assert cells.find_dates(texts, "visit", "mdy").parse(texts)[0] == np.datetime64("2024-01-02")
+
+
+def test_an_impossible_date_is_named():
+    with pytest.raises(MissDiffError, match="holds dates, but also '2023-02-30'"):
+        cells.find_dates([f"2023-02-{day}" for day in range(20, 29)] + ["2023-02-30"], "x")
