@@ -1,0 +1,41 @@
+"""The `missdiff` command."""
+
+import io
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+from missdiff.cli.commands import app
+from missdiff.cli.console import printable
+from missdiff.errors import MissDiffError
+
+_USER_MISTAKE = 2
+
+
+def main() -> None:
+    """Run the command line, as the whole process."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for name in ("SIGTERM", "SIGHUP"):
+        # A signal that is ignored, as under nohup, stays ignored.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _unwind)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    """Run one command. It always ends by raising SystemExit."""
+    try:
+        app(arguments, prog_name="missdiff")
+    except MissDiffError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(_USER_MISTAKE)
+    except MemoryError:
+        sys.exit("Error: out of memory. Close other programs, or leave columns out with --column NAME=ignore.")
+
+
+def _unwind(number: int, _: FrameType | None) -> NoReturn:
+    """Leave through the open `with` blocks, which remove their partial files."""
+    sys.exit(128 + number)

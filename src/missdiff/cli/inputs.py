@@ -1,0 +1,40 @@
+"""Open a command's input under its options."""
+
+from pathlib import Path
+
+from missdiff.cli.options import Reading
+from missdiff.tables.columns.column import Column
+from missdiff.tables.columns.labels import Labels
+from missdiff.tables.columns.quantity import Quantity
+from missdiff.tables.files import Learned, ReadOptions, Source, open_table
+from missdiff.tables.schema import Schema
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def open_input(
+    path: Path, reading: Reading, kinds: dict[str, str], seed: int | None, schema: Schema | None = None
+) -> Source:
+    """Open a file. With the `schema` of a saved model, each column is read as the model met it."""
+    columns = schema.descriptions() if schema else []
+    options = ReadOptions(
+        missing=reading.missing or (),
+        not_missing=reading.not_missing or (),
+        columns=kinds,
+        decimal=reading.decimal,
+        delimiter=_DELIMITER_NAMES.get(reading.delimiter or "", reading.delimiter),
+        encoding=reading.encoding,
+        header_row=reading.header_row,
+        sheet=reading.sheet,
+        learned={column.name: _as_learned(column) for column in columns if column.kind != "empty"},
+        seed=seed,
+    )
+    return open_table(path, options)
+
+
+def _as_learned(column: Column) -> Learned:
+    codec = column.codec
+    if isinstance(codec, Quantity):
+        return Learned(is_text=column.kind not in ("number", "whole number"))
+    labels = frozenset(label for label in codec.levels if isinstance(label, str)) if isinstance(codec, Labels) else None
+    return Learned(is_text=getattr(codec.dtype, "kind", "O") not in "iuf", labels=labels or frozenset())

@@ -1,0 +1,136 @@
+"""The options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+from missdiff.errors import MissDiffError
+
+
+def _option(panel: str | None, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **({"show_default": False} | settings))
+
+
+_plain = functools.partial(_option, None)
+_reading = functools.partial(_option, "Reading the file")
+_table = functools.partial(_option, "Understanding the table")
+_training = functools.partial(_option, "Training")
+
+_DATA_HELP = "The table: a CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file, or a folder of Parquet files."
+Data: TypeAlias = Annotated[Path, typer.Argument(help=_DATA_HELP, show_default=False)]
+Output: TypeAlias = Annotated[Path, _plain("The file to write: .csv, .tsv, .parquet or .xlsx.", "--output", "-o")]
+Rows: TypeAlias = Annotated[
+    int | None, _plain("How many rows to make. By default, as many as were learned from.", "--rows", "-n", min=1)
+]
+Gaps: TypeAlias = Annotated[bool, _plain("Leave gaps like the real ones.", "--gaps")]
+Seed: TypeAlias = Annotated[int | None, _plain("Makes the result repeatable.", min=0, metavar="N")]
+Quiet: TypeAlias = Annotated[bool, _plain("Print nothing but errors.", "--quiet", "-q")]
+Device: TypeAlias = Annotated[str, _plain("auto, cpu or cuda.", metavar="NAME")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file."""
+
+    missing: Annotated[
+        list[str] | None,
+        _reading("A cell that is a gap, as -999, or as age=-999 for one column. Repeatable.", metavar="TOKEN"),
+    ] = None
+    not_missing: Annotated[
+        list[str] | None, _reading("A cell such as NA that is a label. Repeatable.", metavar="TOKEN")
+    ] = None
+    decimal: Annotated[str | None, _reading("The decimal mark, where 1,234 leaves it open.", metavar="MARK")] = None
+    delimiter: Annotated[str | None, _reading("The character between cells, or 'tab'.", metavar="MARK")] = None
+    encoding: Annotated[str | None, _reading("The encoding of a text file, as cp1252.", metavar="NAME")] = None
+    header_row: Annotated[int | None, _reading("The row with the column names, or 0 for none.", min=0, metavar="N")] = (
+        None
+    )
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.", metavar="NAME")] = None
+
+
+@dataclass(frozen=True)
+class Understanding:
+    """What the user knows about the table."""
+
+    column: Annotated[
+        list[str] | None,
+        _table(
+            "Set a column's kind: number, category, ordinal, date, dmy, mdy, ymd, identifier, text or ignore. "
+            "Repeatable.",
+            metavar="NAME=KIND",
+        ),
+    ] = None
+    rule: Annotated[
+        list[str] | None, _table("A rule that every row keeps, as 'start <= end'. Repeatable.", metavar="RULE")
+    ] = None
+    no_find_rules: Annotated[bool, _table("Do not look for rules in the data.", "--no-find-rules")] = False
+    not_applicable: Annotated[
+        list[str] | None,
+        _table("Declare where a column is not applicable, or 'off' to fill such gaps too.", metavar="GATE|off"),
+    ] = None
+    rare: Annotated[
+        int,
+        _table("Withhold labels with fewer rows than this; 0 withholds none.", min=0, metavar="N", show_default=True),
+    ] = 5
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """The declared kinds, by column."""
+        return dict(split_pair(pair, "--column NAME=KIND", str.rpartition) for pair in self.column or ())
+
+    def arguments(self) -> dict[str, Any]:
+        """The same as keyword arguments of MissDiff, apart from the kinds."""
+        gates = self.not_applicable or []
+        if "off" in gates and len(gates) > 1:
+            raise MissDiffError("--not-applicable cannot be off and also declare a column. Give one or the other.")
+        return {
+            "rules": self.rule or (),
+            "find_rules": not self.no_find_rules,
+            "not_applicable": False if "off" in gates else gates or True,
+            "rare": self.rare,
+        }
+
+
+@dataclass(frozen=True)
+class Training:
+    """How to train. The names are those of MissDiff's arguments."""
+
+    method: Annotated[
+        str, _training("unmask, or score for the method of the MissDiff paper.", metavar="NAME", show_default=True)
+    ] = "unmask"
+    effort: Annotated[float, _training("Scales the time spent on training.", metavar="X", show_default=True)] = 1.0
+    max_seconds: Annotated[float | None, _training("Caps the time spent on training.", metavar="SECONDS")] = None
+
+
+def split_pair(pair: str, form: str, partition: Callable[[str, str], tuple[str, str, str]]) -> tuple[str, str]:
+    """The two sides of NAME=VALUE."""
+    name, equals, value = partition(pair, "=")
+    if not equals:
+        raise MissDiffError(f"{pair!r} has no '='. Write it as {form}.")
+    return name.strip(), value.strip()
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of options as one argument, while Typer sees each field as an option."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {parameter.name: parameter.annotation for parameter in parameters if is_dataclass(parameter.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def gather(**arguments: Any) -> None:
+        built = {name: groups[name](**{field: arguments.pop(field) for field in fields[name]}) for name in groups}
+        command(**arguments, **built)
+
+    spread = [
+        field.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for parameter in parameters
+        for field in (fields[parameter.name].values() if parameter.name in groups else [parameter])
+    ]
+    gather.__annotations__ = {field.name: field.annotation for field in spread}
+    gather.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    return gather

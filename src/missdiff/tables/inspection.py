@@ -1,0 +1,182 @@
+"""What can be said about a table without training: its columns, gaps, rules and suspicious values."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from missdiff.tables.columns.column import Column
+from missdiff.tables.columns.labels import Labels
+from missdiff.tables.files import ReadOptions, Source, open_table
+from missdiff.tables.frames import to_pandas
+from missdiff.tables.schema import Schema
+from missdiff.tables.structure import Structure
+from missdiff.tables.variable import Flags, Floats
+
+_PATTERNS_SHOWN = 5
+_CODE_SHAPE = re.compile(r"-(\d)\1*|-\d00+|-?9*[5-9]|-?9+\.9+|7{2,}|8{2,}")
+_MOST_CODES = 3
+_WORDS_FOR_A_GAP = frozenset({"-", "--", "unknown", "missing", "refused", "don't know", "not recorded", "no answer"})
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    """How a column is read, why, and how many of its cells are gaps."""
+
+    name: str
+    kind: str
+    reason: str
+    modelled: bool
+    gaps: int
+
+
+@dataclass(frozen=True)
+class GapPattern:
+    """How many rows have gaps in exactly these columns."""
+
+    columns: list[str]
+    rows: int
+
+
+@dataclass(frozen=True)
+class SuspectedCode:
+    """A value that may stand for a gap, the columns in which it stands out, and how many cells there hold it."""
+
+    value: str
+    columns: list[str]
+    cells: int
+
+    def __str__(self) -> str:
+        where = ", ".join(self.columns[:4]) + (f" and {len(self.columns) - 4} more" if len(self.columns) > 4 else "")
+        token = self.value if len(self.columns) > 1 else f"{self.columns[0]}={self.value}"
+        option = f"--missing={token}" if re.fullmatch(r"[-\w.=]+", token) else f'--missing="{token}"'
+        return f"{self.value} in {where} ({self.cells:,} cells) looks like a code for a gap. If it is, use {option}."
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The findings. Counts are of the `rows_inspected`, which are a uniform sample if the file is long."""
+
+    rows: int
+    rows_inspected: int
+    gaps: int
+    columns: list[ColumnFacts]
+    gap_patterns: list[GapPattern]
+    rules: list[str]
+    not_applicable: list[str]
+    suspected_codes: list[SuspectedCode]
+    withheld: list[str]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        """The same as plain dictionaries and lists."""
+        return asdict(self)
+
+
+def inspect_table(
+    table: Any,
+    *,
+    columns: Mapping[Any, str] | None = None,
+    rules: Sequence[str] = (),
+    find_rules: bool = True,
+    not_applicable: bool | Sequence[str] = True,
+    rare: int = 5,
+) -> Inspection:
+    """Inspect a table or a file. The options are those of MissDiff.
+
+    >>> found = inspect_table(pd.DataFrame({"age": [31, 45, -999, 52, -999, None]}))
+    >>> found.columns[0].kind, found.gaps, found.suspected_codes[0].value
+    ('whole number', 1, '-999')
+    """
+    if isinstance(table, str | os.PathLike):
+        table = open_table(table, ReadOptions(columns=columns or {}, seed=0))
+    if isinstance(table, Source):
+        frame, rows, notes, columns = table.sample, table.rows, table.notes, table.kinds | dict(columns or {})
+    else:
+        frame = to_pandas(table)[0]
+        rows, notes = len(frame), []
+    schema = Schema.infer(frame, columns, rare)
+    values = schema.encode(frame)
+    structure = Structure.find(values, schema, rules=rules, find_rules=find_rules, not_applicable=not_applicable)
+    described = schema.descriptions()
+    gaps = frame.isna().to_numpy(copy=True)
+    gaps[:, [column.modelled for column in described]] = np.isnan(values)
+    return Inspection(
+        rows=rows,
+        rows_inspected=len(frame),
+        gaps=int(gaps.sum()),
+        columns=[
+            ColumnFacts(column.name, column.kind, column.reason, column.modelled, count)
+            for column, count in zip(described, gaps.sum(axis=0).tolist(), strict=True)
+        ],
+        gap_patterns=_commonest_patterns(gaps, described),
+        rules=structure.rule_texts(),
+        not_applicable=structure.gate_texts(),
+        suspected_codes=suspected_codes(frame),
+        withheld=schema.withheld_notes(),
+        notes=[*notes, *schema.warnings(), *lookalike_labels(schema)],
+    )
+
+
+def _commonest_patterns(gaps: Flags, columns: Sequence[Column]) -> list[GapPattern]:
+    packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
+    _, examples, counts = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
+    return [
+        GapPattern([columns[at].name for at in np.flatnonzero(gaps[examples[pattern]])], int(counts[pattern]))
+        for pattern in np.argsort(-counts, kind="stable")[:_PATTERNS_SHOWN]
+    ]
+
+
+def lookalike_labels(schema: Schema) -> list[str]:
+    """A notice for each column with labels such as "Male" and "male.", which may be one label typed two ways."""
+    notices = []
+    for column in schema.descriptions():
+        seen: dict[str, str] = {}
+        for label in column.codec.levels if isinstance(column.codec, Labels) else ():
+            key = re.sub(r"\s+|\.$", "", unicodedata.normalize("NFKC", str(label)).casefold())
+            if isinstance(label, str) and len(key) > 1 and (other := seen.setdefault(key, label)) != label:
+                notices.append(
+                    f"Column {column.name!r} has both {other!r} and {label!r}. They count as different labels; "
+                    "if they are one, correct the table."
+                )
+                break
+    return notices
+
+
+def suspected_codes(frame: pd.DataFrame) -> list[SuspectedCode]:
+    """Values such as -200, 999 and "unknown" that may stand for a gap, the most frequent first."""
+    found: dict[str, dict[str, int]] = {}
+    for name, column in frame.items():
+        codes: dict[str, int] = {}
+        if column.dtype.kind in "iuf":
+            codes = _outlying_codes(column.dropna().to_numpy(dtype=np.float64))
+        elif pd.api.types.is_string_dtype(column.dropna()):
+            counts = column.value_counts()
+            codes = counts[counts.index.str.lower().isin(_WORDS_FOR_A_GAP) & (counts > 0)].to_dict()
+        for code, count in codes.items():
+            found.setdefault(code, {})[str(name)] = int(count)
+    suspects = [SuspectedCode(code, list(counts), sum(counts.values())) for code, counts in found.items()]
+    return sorted(suspects, key=lambda suspect: -suspect.cells)
+
+
+def _outlying_codes(numbers: Floats) -> dict[str, int]:
+    """The values at either end that are shaped like a code and lie well apart from the others."""
+    values, counts = np.unique(numbers, return_counts=True)
+    codes: dict[str, int] = {}
+    for ordered, sizes in ((values, counts), (values[::-1], counts[::-1])):
+        for count in range(1, min(_MOST_CODES, len(ordered) - 2) + 1):
+            text, rest = f"{ordered[count - 1]:.10g}", ordered[count:]
+            if not _CODE_SHAPE.fullmatch(text):
+                break
+            distance = abs(ordered[count - 1] - rest[0])
+            far = distance > max(np.ptp(rest) / 2, 1)
+            alone_below_zero = ordered[count - 1] < 0 <= rest.min() and (distance > 1 or len(rest) > 10)
+            # A single 9 at the end of a short scale is as likely to be a count.
+            if (far or alone_below_zero) and (sizes[:count].sum() > 1 or len(text) > 1):
+                codes |= {f"{code:.10g}": size for code, size in zip(ordered[:count], sizes, strict=False)}
+    return codes
