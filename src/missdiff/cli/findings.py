@@ -26,7 +26,7 @@ def _as_text(data: Path, found: Inspection) -> str:
         (
             column.name.replace("\n", " "),
             column.kind,
-            f"{column.gaps:,} ({column.gaps / rows:.0%})" if column.gaps else "",
+            f"{column.gaps:,} ({column.gaps / rows:.1%})" if column.gaps else "",
             column.reason + "; not learned" * (not column.modelled),
         )
         for column in found.columns

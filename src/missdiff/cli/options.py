@@ -71,7 +71,9 @@ class Understanding:
     no_find_rules: Annotated[bool, _table("Do not look for rules in the data.", "--no-find-rules")] = False
     not_applicable: Annotated[
         list[str] | None,
-        _table("Declare where a column is not applicable, or 'off' to fill such gaps too.", metavar="GATE|off"),
+        _table(
+            "Where a gap is to stay, as 'wage when hours == 0'. Repeatable; 'off' fills every gap.", metavar="GATE|off"
+        ),
     ] = None
     rare: Annotated[
         int,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from missdiff.tables.columns.column import Column
 from missdiff.tables.columns.labels import Labels
+from missdiff.tables.columns.notes import listing
 from missdiff.tables.files import ReadOptions, Source, open_table
 from missdiff.tables.frames import to_pandas
 from missdiff.tables.schema import Schema
@@ -50,12 +51,16 @@ class SuspectedCode:
     value: str
     columns: list[str]
     cells: int
+    ordinary_elsewhere: bool
 
     def __str__(self) -> str:
-        where = ", ".join(self.columns[:4]) + (f" and {len(self.columns) - 4} more" if len(self.columns) > 4 else "")
-        token = self.value if len(self.columns) > 1 else f"{self.columns[0]}={self.value}"
+        token = f"{self.columns[0]}={self.value}" if self.ordinary_elsewhere else self.value
         option = f"--missing={token}" if re.fullmatch(r"[-\w.=]+", token) else f'--missing="{token}"'
-        return f"{self.value} in {where} ({self.cells:,} cells) looks like a code for a gap. If it is, use {option}."
+        more = " and so on" * (self.ordinary_elsewhere and len(self.columns) > 1)
+        return (
+            f"{self.value} in {listing(self.columns)} ({self.cells:,} cells) looks like a code for a gap. "
+            f"If it is, use {option}{more}."
+        )
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ def inspect_table(
         not_applicable=structure.gate_texts(),
         suspected_codes=suspected_codes(frame),
         withheld=schema.withheld_notes(),
-        notes=[*notes, *schema.warnings(), *lookalike_labels(schema)],
+        notes=[*notes, *schema.warnings(), *structure.warnings, *lookalike_labels(schema)],
     )
 
 
@@ -156,11 +161,16 @@ def suspected_codes(frame: pd.DataFrame) -> list[SuspectedCode]:
         if column.dtype.kind in "iuf":
             codes = _outlying_codes(column.dropna().to_numpy(dtype=np.float64))
         elif pd.api.types.is_string_dtype(column.dropna()):
-            counts = column.value_counts()
-            codes = counts[counts.index.str.lower().isin(_WORDS_FOR_A_GAP) & (counts > 0)].to_dict()
+            sizes = column.value_counts()
+            codes = sizes[sizes.index.astype(str).str.lower().isin(_WORDS_FOR_A_GAP) & (sizes > 0)].to_dict()
         for code, count in codes.items():
             found.setdefault(code, {})[str(name)] = int(count)
-    suspects = [SuspectedCode(code, list(counts), sum(counts.values())) for code, counts in found.items()]
+    numbers = {str(name): column for name, column in frame.items() if column.dtype.kind in "iuf"}
+    suspects = []
+    for code, counts in found.items():
+        others = [numbers[name] for name in numbers.keys() - counts.keys()] if _CODE_SHAPE.fullmatch(code) else []
+        elsewhere = any((column == float(code)).any() for column in others)
+        suspects.append(SuspectedCode(code, list(counts), sum(counts.values()), elsewhere))
     return sorted(suspects, key=lambda suspect: -suspect.cells)
 
 
@@ -171,7 +181,7 @@ def _outlying_codes(numbers: Floats) -> dict[str, int]:
     for ordered, sizes in ((values, counts), (values[::-1], counts[::-1])):
         for count in range(1, min(_MOST_CODES, len(ordered) - 2) + 1):
             text, rest = f"{ordered[count - 1]:.10g}", ordered[count:]
-            if not _CODE_SHAPE.fullmatch(text):
+            if not _CODE_SHAPE.fullmatch(text) or (count == 1 and text in ("5", "6", "7", "8")):
                 break
             distance = abs(ordered[count - 1] - rest[0])
             far = distance > max(np.ptp(rest) / 2, 1)

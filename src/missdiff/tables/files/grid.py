@@ -186,6 +186,7 @@ class GridSource(Source):
         first = layout.names[0]
         if layout.header is not None and not layout.named[0] and first in self.sample and self.sample[first].is_unique:
             self.kinds[first] = "identifier"
+            self.notes.append(f"The unnamed first column, {first}, is taken for row names and not learned.")
         self.gap_cells: dict[str, str] = {}
         counts: Counter[str] = Counter()
         kept: Counter[str] = Counter()

@@ -79,7 +79,7 @@ class _Top:
         counts = self.present.sum(axis=1)
         # A header may lack the one cell above the row names.
         self.is_wide = np.array([len(row) for row in rows]) >= width - (width > 2)
-        self.is_full = self.is_wide & (counts > np.median(counts) / 2)
+        self.is_full = self.is_wide & (counts + ~self.present[:, 0] > np.median(counts) / 2)
 
     def find_header(self) -> tuple[int | None, int]:
         """The positions in the sheet of the row of names and of the first row of data."""
