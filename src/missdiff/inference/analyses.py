@@ -1,0 +1,120 @@
+"""Running a user's analysis on each copy, and reading what it returns."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from missdiff.errors import MissDiffError
+from missdiff.tables.columns.layout import names_of
+from missdiff.tables.columns.notes import listing
+from missdiff.tables.frames import Container
+
+Analysis = Callable[[Any], Any]
+
+
+class Fit(NamedTuple):
+    """One copy's analysis. `dropped` counts the rows that it left out for their gaps, if it says."""
+
+    estimates: pd.Series
+    variances: Any  # a vector or a covariance matrix
+    df_complete: float | None
+    dropped: int | None
+
+    def covariance(self) -> pd.DataFrame:
+        terms = self.estimates.index
+        if np.size(self.variances) != len(terms) ** 2:
+            raise MissDiffError("For a joint test, the analysis must return a covariance matrix, not variances alone.")
+        if isinstance(self.variances, pd.DataFrame) and set(self.variances.index) == set(terms):
+            return self.variances
+        return pd.DataFrame(np.reshape(self.variances, (len(terms), -1)), terms, terms)
+
+
+def analyse(analysis: Analysis, frames: Iterable[pd.DataFrame], container: Container, allow_dropped: bool) -> list[Fit]:
+    """The analysis of each frame, which it is given as the user's type of table."""
+    if not callable(analysis):
+        raise MissDiffError('The analysis must be a function of a table, as in lambda t: smf.ols("y ~ x", t).fit().')
+
+    def run(frame: pd.DataFrame) -> Fit:
+        return _read(analysis(container.restore(frame.copy())))
+
+    fits: list[Fit] = []
+    for frame in frames:
+        fits.append(fit := run(frame))
+        if not allow_dropped:
+            probe = fit.dropped is None and len(fits) == 1
+            _refuse_dropped(_rows_passed_over(run, frame, fit) if probe else fit.dropped, frame)
+        if differing := set(fit.estimates.index) ^ set(fits[0].estimates.index):
+            raise MissDiffError(
+                f"Copies 1 and {len(fits)} give different terms: {listing(sorted(map(str, differing)))}. "
+                "Fix the levels of each category in the analysis, or merge the rare ones."
+            )
+    return fits
+
+
+def _read(result: Any) -> Fit:
+    if hasattr(result, "params") and hasattr(result, "cov_params"):
+        return _read_statsmodels(result)
+    if isinstance(result, tuple | list) and len(result) in (2, 3):
+        estimates = pd.Series(result[0])
+        variances = np.atleast_1d(result[1]) if np.isscalar(result[1]) else result[1]
+        return Fit(estimates, variances, result[2] if len(result) == 3 else None, None)
+    raise MissDiffError(
+        f"The analysis returned a {type(result).__name__}. Return a statsmodels result, which .fit() gives, "
+        "or (estimates, variances), or (estimates, variances, degrees of freedom)."
+    )
+
+
+def _read_statsmodels(result: Any) -> Fit:
+    # A multinomial model has a column of coefficients per outcome, and its covariance runs outcome by outcome.
+    values, covariance = np.ravel(result.params, order="F"), result.cov_params()
+    model = getattr(result, "model", None)
+    names = getattr(covariance, "index", None)
+    if names is None and len(getattr(model, "exog_names", None) or ()) == len(values):
+        names = result.model.exog_names
+    estimates = pd.Series(values, names)
+    # With clustered errors the degrees of freedom come from the clusters.
+    df = getattr(result, "df_resid_inference", getattr(result, "df_resid", None))
+    dropped = getattr(getattr(model, "data", None), "missing_row_idx", None)
+    covariance = pd.DataFrame(np.asarray(covariance), estimates.index, estimates.index)
+    return Fit(estimates, covariance, df, None if dropped is None else len(dropped))
+
+
+def _rows_passed_over(run: Callable[[pd.DataFrame], Fit], frame: pd.DataFrame, fit: Fit) -> int:
+    """For an analysis that does not say what it drops, such as a pandas mean.
+
+    It passes over the rows with a column's gaps if removing them changes nothing, while filling the gaps does.
+    A subset that was chosen on other columns is not affected by either.
+    """
+
+    def differs(other: pd.DataFrame) -> bool:
+        try:
+            estimates = run(other).estimates
+        except Exception:  # an analysis that cannot do without these rows does use them
+            return True
+        return len(estimates) != len(fit.estimates) or not np.allclose(estimates, fit.estimates, rtol=1e-10, atol=0)
+
+    gaps = frame.isna().to_numpy()
+    patched = frame.reset_index(drop=True).ffill().bfill().set_axis(frame.index) if gaps.any() else frame
+    if not gaps.any() or not differs(patched):
+        return 0
+    unused = (rows for rows in np.unique(gaps.T, axis=0) if rows.any() and not differs(frame[~rows]))
+    return max((int(rows.sum()) for rows in unused), default=0)
+
+
+def _refuse_dropped(count: int | None, frame: pd.DataFrame) -> None:
+    if not count:
+        return
+    gaps = zip(names_of(frame.columns), frame.isna().sum(), strict=True)
+    where = listing([f"{name} ({gap_count:,})" for name, gap_count in gaps if gap_count])
+    reason = (
+        f"Cells that are not applicable or not modelled stay empty: {where}. Select the rows that you mean inside "
+        "the analysis, or fill such cells too with not_applicable=False"
+        if where
+        else "The copies have no gaps, so a step of the analysis makes them, such as the log of a negative number. "
+        "Change that step"
+    )
+    raise MissDiffError(
+        f"The analysis dropped {count:,} of {len(frame):,} rows. {reason}, or pass allow_dropped_rows=True."
+    )

@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy.special import logit
+
+from missdiff import MissDiffError
+from missdiff.inference import multiple_impute
+from missdiff.inference.tipping import find_tipping_point
+
+TREATED = {"arm": "treated"}
+
+
+def effect(table):
+    return smf.ols("score ~ arm", table).fit()
+
+
+def stack(copies, column):
+    return np.array([copy[column] for copy in copies])
+
+
+def test_a_number_moves_by_delta_in_the_groups_gaps_alone(trial, copies):
+    expected = copies[2].assign(score=copies[2].score - 1.5 * (trial.score.isna() & (trial.arm == "treated")))
+    pd.testing.assert_frame_equal(copies.shifted("score", -1.5, where=TREATED)[2], expected)
+    pd.testing.assert_frame_equal(copies.shifted("score", -1.5, where=trial.arm == "treated")[2], expected)
+
+
+def test_whole_numbers_stay_whole_and_move_by_delta_on_average(trial, copies):
+    moves = (stack(copies.shifted("age", 0.3), "age") - stack(copies, "age"))[:, trial.age.isna()]
+    assert set(moves.flat) == {0, 1} and moves.mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_label_moves_by_delta_in_log_odds(trial, copies):
+    shifted = copies.shifted("smoker", 1.5, level="yes", where=TREATED)
+    before, after = (stack(tables, "smoker") == "yes" for tables in (copies, shifted))
+    moved = (trial.smoker.isna() & (trial.arm == "treated")).to_numpy()
+    assert logit(after[:, moved].mean()) - logit(before[:, moved].mean()) == pytest.approx(1.5, abs=0.35)
+    assert shifted.long()[np.tile(~moved, 7)].equals(copies.long()[np.tile(~moved, 7)])
+
+
+def test_shifts_add_up(copies):
+    there = copies.shifted("smoker", 2, level="yes").shifted("score", 1)
+    back = there.shifted("smoker", -2, level="yes").shifted("score", -1)
+    pd.testing.assert_frame_equal(back.long(), copies.long())
+    assert "except that the log-odds of an imputed smoker = yes were shifted by +2 and" in there.methods_text()
+
+
+def test_at_the_tipping_point_the_interval_touches_zero(copies):
+    found = copies.tipping_point(effect, "arm", "score", [-3, 1], where=TREATED)
+    assert found.table.changed.to_dict() == {-3: True, 0: False, 1: False}
+    pooled = copies.shifted("score", found.delta, where=TREATED).pool(effect)
+    assert -0.01 < pooled.loc["arm[T.treated]", "ci_low"] <= 0
+
+
+@pytest.mark.parametrize(("deltas", "expected"), [([-4, -1, 4], 1.5), ([-4], -3), ([1], None)])
+def test_the_tipping_point_is_the_change_nearest_to_zero(deltas, expected):
+    def pooled_at(delta):
+        return pd.Series({"ci_low": min(1.5 - delta, 3 + delta), "ci_high": 9})
+
+    assert find_tipping_point(pooled_at, deltas, 0).delta == pytest.approx(expected, abs=0.04)
+
+
+def test_a_shift_that_would_leave_a_derived_column_behind_is_refused(trial):
+    table = trial[["age"]].assign(before=np.arange(400) % 37 * 1.5)
+    copies = multiple_impute(table.assign(after=table.age + table.before), 2, effort=0.05, random_state=0)
+    with pytest.raises(MissDiffError, match="'after' is tied exactly to"):
+        copies.shifted("after", 3)
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "message"),
+    [
+        ("scor", {}, "Did you mean 'score'"),
+        ("smoker", {}, "level='yes'"),
+        ("smoker", {"level": "maybe"}, "no level 'maybe'"),
+        ("score", {"level": 1}, "Leave out level"),
+        ("wage", {}, "no gap to fill"),
+        ("score", {"where": {"arm": "placebo"}}, "no level 'placebo'"),
+        ("score", {"where": [1, 2]}, "True or False for each row"),
+    ],
+)
+def test_a_shift_that_makes_no_sense_is_refused(copies, column, options, message):
+    with pytest.raises(MissDiffError, match=message):
+        copies.shifted(column, 1.0, **options)
