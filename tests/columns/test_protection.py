@@ -18,6 +18,7 @@ RECORDS = RNG(0).choice(9 * 10**7, N, replace=False) + 10**7
 PRIVATE = {
     "running number": ("foo", np.arange(N) + 1),
     "running number, shuffled": ("foo", RNG(0).permutation(N) + 5000),
+    "running number, one row twice": ("foo", [24, *range(N)]),
     "running number, filtered": ("foo", np.sort(RNG(0).choice(3 * N, N, replace=False))),
     "row names": ("", [3, 9, 400]),
     "row names by pandas": ("Unnamed: 0", [3, 9, 400]),
@@ -160,6 +161,11 @@ def test_rarity_counts_people_where_an_identifier_repeats():
 
 def test_a_repeating_site_is_no_person_where_each_patient_has_one_row():
     frame = pd.DataFrame({"patient_id": range(N), "clinic_id": np.arange(N) // 5})
+    assert Schema.infer(frame).people(frame) is None
+
+
+def test_a_few_doctors_are_not_the_people_in_the_rows():
+    frame = pd.DataFrame({"doctor": np.repeat(NAMES[:3], 100)})
     assert Schema.infer(frame).people(frame) is None
 
 

@@ -124,7 +124,7 @@ def test_a_repeated_label_is_refused_only_where_it_is_ambiguous():
         ([1.5, 2.0], pd.Series([2, None], dtype="Int64"), 1.5, pd.Series([2, 1.5], dtype="Float64")),
         (["1,5", "2,25"], pd.Series([2.0, None]), 1.5, pd.Series([2.0, 1.5])),
         (["1", "2"], pd.Series([2, None], dtype="Int64"), 0, pd.Series([2, 1], dtype="Int64")),
-        (["007", "123"], pd.Series([123, None], dtype="Int64"), 0, pd.Series(["123", "007"], dtype="string")),
+        (["007", "123"], pd.Series([123, None], dtype="Int64"), 0, pd.Series(["123", "007"], dtype="string[pyarrow]")),
         ([True, False], pd.Series(["True", None], dtype="string"), 0, pd.Series(["True", "False"], dtype="string")),
         (["a", "b"], pd.Series(["a", None], dtype="category"), 1, pd.Series(["a", "b"], dtype="category")),
         (

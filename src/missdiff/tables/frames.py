@@ -95,7 +95,9 @@ def _from_numpy(array: Any) -> tuple[pd.DataFrame, Container]:
 
 
 def _from_arrow(table: Any, library: str) -> tuple[pd.DataFrame, Container]:
-    columns = [cells.to_pandas(types_mapper=_pandas_dtype) for cells in table.columns]
+    # pandas 2.2 does not take string views.
+    arrays = [cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells for cells in table.columns]
+    columns = [cells.to_pandas(types_mapper=_pandas_dtype) for cells in arrays]
     frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis="columns")
     fields = zip(names_of(table.column_names), table.schema, strict=True)
     return frame, Container(library, tuple((name, field.type, field.nullable) for name, field in fields))
@@ -108,7 +110,7 @@ def _pandas_dtype(arrow_type: pa.DataType) -> Any:
         return pd.api.types.pandas_dtype(str(arrow_type).replace("u", "U").replace("int", "Int"))
     if kinds.is_boolean(arrow_type):
         return pd.BooleanDtype()
-    if kinds.is_string(arrow_type) or kinds.is_large_string(arrow_type) or kinds.is_string_view(arrow_type):
+    if kinds.is_string(arrow_type) or kinds.is_large_string(arrow_type):
         return pd.StringDtype("pyarrow")
     native = (kinds.is_floating, kinds.is_dictionary, kinds.is_timestamp, kinds.is_duration, kinds.is_null)
     return None if any(is_kind(arrow_type) for is_kind in native) else pd.ArrowDtype(arrow_type)

@@ -27,6 +27,7 @@ from missdiff.tables.variable import Floats, Indices, Variable
 __all__ = ["KINDS", "MOST_COLUMNS", "Schema"]
 
 MOST_COLUMNS = 5_000
+_FEWEST_UNNAMED_PEOPLE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +211,9 @@ def _find_person(identifiers: dict[int, pd.Series], names: list[str]) -> int | N
     personal = {index: series for index, series in identifiers.items() if names_people(names[index])}
     candidates = {index: series for index, series in (personal or identifiers).items() if holds(series) != "nested"}
     counts = {index: series.nunique() for index, series in candidates.items()}
-    repeating = [index for index, series in candidates.items() if counts[index] < series.count()]
+    # Three values under a name such as "doctor" group the rows, but are not the people whom they are about.
+    fewest = 1 if personal else _FEWEST_UNNAMED_PEOPLE
+    repeating = [index for index, series in candidates.items() if fewest <= counts[index] < series.count()]
     return max(repeating, key=counts.__getitem__, default=None)
 
 

@@ -10,7 +10,7 @@ from missdiff.errors import MissDiffError
 from missdiff.tables import cells
 from missdiff.tables.columns import identifiers
 from missdiff.tables.columns.scales import Numbers, Periods, Scale
-from missdiff.tables.columns.series import as_text, factorize, holds, without_categories
+from missdiff.tables.columns.series import as_text, factorize, holds, to_arrow, without_categories
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats
 
@@ -60,15 +60,15 @@ def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
     if declared == "number" and content in ("number", "decimal", "boolean", "text"):
         scale = Numbers.of(series)
         if content == "text":
-            marks = cells.decimal_marks(_filled(as_text(series)))
-            spelling = cells.find_numbers(_filled(as_text(series)), name)
+            marks = cells.decimal_marks(_filled(series))
+            spelling = cells.find_numbers(_filled(series), name)
             scale = Numbers(series.dtype, spelling=spelling or cells.NumberSpelling(*marks[:1]))
         return _quantity("number", _DECLARED, scale, scale.read(series, name))
     if declared != "number" and content in (*_TIMES, "period"):
         return _typed_times(name, series, _DECLARED)
     order = None if declared == "date" else declared
-    if declared != "number" and content == "text" and (found := _text_dates(name, series, order)):
-        return found
+    if declared != "number" and content == "text" and (dates := cells.find_dates(_filled(series), name, order)):
+        return _text_dates(name, series, dates)
     raise MissDiffError(
         f"Column {name!r} is declared as {declared!r}, but holds cells such as {str(series.dropna().iloc[0])[:40]!r}. "
         "Convert the column first, or declare another kind."
@@ -86,10 +86,7 @@ def _typed_times(name: str, series: pd.Series, reason: str) -> Guess:
     return Guess(scale.content, reason, scale, scale.read(series, name))
 
 
-def _text_dates(name: str, series: pd.Series, order: str | None = None) -> Guess | None:
-    spelling = cells.find_dates(_filled(as_text(series)), name, order)
-    if spelling is None:
-        return None
+def _text_dates(name: str, series: pd.Series, spelling: cells.DateSpelling) -> Guess:
     scale = Times.of(series, name, spelling)
     return Guess(scale.content, f"text written as {spelling.written}", scale, scale.read(series, name))
 
@@ -113,18 +110,25 @@ def _numbers(name: str, series: pd.Series, scale: Numbers) -> Guess:
 def _text(name: str, series: pd.Series) -> Guess:
     codes, distinct = factorize(as_text(series))
     observed = int((codes >= 0).sum())
-    verdict = identifiers.by_name(name, distinct, observed, textual=True) or identifiers.by_pattern(distinct)
-    if verdict:
-        return Guess(verdict.kind, verdict.reason)
-    if dates := _text_dates(name, series):
-        return dates
-    filled = _filled(distinct)
-    if (spelling := cells.find_numbers(filled, name)) and not _are_codes(filled):
-        return _numbers(name, series, Numbers(series.dtype, spelling=spelling))
-    if verdict := identifiers.by_labels(name, distinct, observed):
+    # Most columns of labels have no digit, and are spared the dearer tests.
+    wordy = not pc.any(pc.match_substring_regex(to_arrow(distinct), r"[\d@]")).as_py()
+    verdict = identifiers.by_name(name, distinct, observed, textual=True)
+    if not verdict and not wordy:
+        verdict = identifiers.by_pattern(distinct)
+        if not verdict and (quantity := _text_quantity(name, series, _filled(distinct))):
+            return quantity
+    if verdict := verdict or identifiers.by_labels(name, distinct, observed):
         return Guess(verdict.kind, verdict.reason)
     _refuse_long_labels(name, distinct)
-    return Guess("category", _levels(distinct) + (" of codes" if spelling or cells.is_code(filled) else ""))
+    return Guess("category", _levels(distinct))
+
+
+def _text_quantity(name: str, series: pd.Series, filled: cells.Texts) -> Guess | None:
+    if dates := cells.find_dates(filled, name):
+        return _text_dates(name, series, dates)
+    if (numbers := cells.find_numbers(filled, name)) and not _are_codes(filled):
+        return _numbers(name, series, Numbers(series.dtype, spelling=numbers))
+    return None
 
 
 def _typed_labels(name: str, series: pd.Series) -> Guess:
@@ -136,7 +140,7 @@ def _typed_labels(name: str, series: pd.Series) -> Guess:
     if content == "number":
         verdict = identifiers.by_name(name, distinct, observed, textual=False)
     elif content in ("text", "bytes", "other") and not isinstance(distinct.dtype, pd.IntervalDtype):
-        texts = distinct.map(repr) if content == "bytes" else as_text(distinct)
+        texts = as_text(distinct.map(repr)) if content == "bytes" else as_text(distinct)
         verdict = identifiers.by_name(name, texts, observed, textual=True) or identifiers.by_pattern(texts)
         if not verdict and not ordered:
             verdict = identifiers.by_labels(name, texts, observed)
@@ -149,7 +153,7 @@ def _typed_labels(name: str, series: pd.Series) -> Guess:
 
 def _filled(texts: pd.Series) -> cells.Texts:
     """The distinct cells that are not ways to write a gap."""
-    return cells.split_gaps(cells.distinct(texts))[0]
+    return cells.split_gaps(cells.distinct(as_text(texts)))[0]
 
 
 def _are_codes(numbers: cells.Texts) -> bool:
@@ -165,7 +169,7 @@ def _levels(distinct: pd.Series) -> str:
 
 
 def _refuse_long_labels(name: str, distinct: pd.Series) -> None:
-    longest = int(as_text(distinct).str.len().max())
+    longest = pc.max(pc.utf8_length(to_arrow(as_text(distinct)))).as_py()
     if longest > LONGEST_LABEL:
         raise MissDiffError(
             f"Column {name!r} has a label of {longest:,} characters, and the limit is {LONGEST_LABEL:,}. Pass it "

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from missdiff.tables.columns.series import to_arrow
 from missdiff.tables.variable import Floats
 
 
@@ -54,6 +55,8 @@ _FULL_NAME = rf"(?:\p{{Lu}}\p{{Ll}}*\. )?{_CAPITALISED},?(?: \p{{Lu}}\.?)?(?: {_
 
 # This many levels, each on this many rows, are sites or treatment arms, whatever the column is called.
 _FEW_LEVELS, _MANY_ROWS = 20, 20
+# A row that was entered twice does not turn a key into a measurement.
+_ALL_BUT_SLIPS = 0.98
 _YEARS = (1700, 2100)
 _SENTENCE_WORDS = 5
 _LOOKED_AT = 2_000
@@ -114,7 +117,7 @@ def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> 
     elif before in _RECORDS and last in _NUMBERED:
         found = levels > _FEW_LEVELS or levels == observed
     elif last in _RECORDS | _NUMBERED:
-        found = levels >= 0.9 * observed if long else levels == observed and not before
+        found = levels >= 0.9 * observed if long else levels >= _ALL_BUT_SLIPS * observed and not before
     else:
         found = False
     return Verdict("identifier", "its name says so") if found else None
@@ -122,8 +125,9 @@ def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> 
 
 def by_pattern(distinct: pd.Series) -> Verdict | None:
     """Judge text by shapes that are personal however often they repeat."""
+    some = _some(distinct)
     for what, pattern in _PERSONAL_PATTERNS.items():
-        if _share_matching(distinct, pattern) > 0.5:
+        if _share_matching(some, pattern) > 0.5:
             return Verdict("identifier", f"it holds {what}")
     return None
 
@@ -149,7 +153,8 @@ def by_numbers(name: str, distinct: Floats, rows: int) -> Verdict | None:
     if low < 0 or words & _MEASURES or _YEARS[0] <= low <= high <= _YEARS[1]:
         return None
     unique = levels == rows
-    if unique and (not name or name.startswith("Unnamed: ") or (rows >= 10 and high - low == rows - 1)):
+    unnamed, consecutive = not name or name.startswith("Unnamed: "), levels >= 10 and high - low == levels - 1
+    if levels >= _ALL_BUT_SLIPS * rows and (unnamed or consecutive):
         return Verdict("identifier", "a running number")
     spacings = np.diff(distinct)
     if levels < _FEW_LEVELS or not (distinct % 10).any():
@@ -169,15 +174,15 @@ def by_numbers(name: str, distinct: Floats, rows: int) -> Verdict | None:
 
 
 def _some(distinct: pd.Series) -> pa.Array:
-    return pa.array(distinct.iloc[:: len(distinct) // _LOOKED_AT + 1].astype(str).tolist(), pa.string())
+    return pc.utf8_trim_whitespace(to_arrow(distinct.iloc[:: len(distinct) // _LOOKED_AT + 1]))
 
 
-def _share_matching(distinct: pd.Series, pattern: str) -> float:
-    return float(pc.mean(pc.match_substring_regex(_some(distinct), rf"^\s*(?:{pattern})\s*$")).as_py())
+def _share_matching(texts: pa.Array, pattern: str) -> float:
+    return float(pc.mean(pc.match_substring_regex(texts, f"^(?:{pattern})$")).as_py())
 
 
 def _look_like_names(distinct: pd.Series) -> bool:
-    return _share_matching(distinct, _FULL_NAME) >= 0.8
+    return _share_matching(_some(distinct), _FULL_NAME) >= 0.8
 
 
 def _is_flag(distinct: pd.Series) -> bool:

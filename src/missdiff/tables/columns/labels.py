@@ -131,9 +131,9 @@ def _cells(labels: tuple[Any, ...], dtype: Any, values: Floats) -> pd.Series:
 def _sorted(distinct: pd.Series) -> Indices:
     """The order of the labels. Text that is all numbers goes by size, so that "10" follows "9"."""
     if holds(distinct) in ("text", "other"):
-        texts = distinct.astype(str)
+        texts = np.array([str(label) for label in distinct.tolist()], dtype=object)
         numbers = pd.to_numeric(texts, errors="coerce")
-        distinct = texts if numbers.isna().any() else numbers
+        return np.argsort(texts if np.isnan(numbers).any() else numbers, kind="stable")
     return np.asarray(distinct.argsort(kind="stable"))
 
 

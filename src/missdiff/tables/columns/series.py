@@ -67,8 +67,8 @@ def without_categories(series: pd.Series) -> pd.Series:
 
 def factorize(series: pd.Series) -> tuple[Indices, pd.Series]:
     """A code for each row, -1 at a gap, and the distinct cells that the codes stand for."""
-    codes, distinct = pd.factorize(series.array)
-    return codes, without_categories(pd.Series(distinct, dtype=distinct.dtype if series.dtype != object else object))
+    codes, distinct = pd.factorize(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
+    return codes, without_categories(pd.Series(distinct, dtype=series.dtype))
 
 
 def spell(label: Any) -> str:

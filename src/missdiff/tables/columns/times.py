@@ -123,7 +123,8 @@ class Times:
         if self.content == "date":
             time = pd.to_datetime(text, format="ISO8601", errors="coerce")
             return np.nan if time is pd.NaT else float(self._seconds(pa.array([time]))[0])
-        return float(pd.to_timedelta(text + ":00" * (text.count(":") == 1), errors="coerce").total_seconds())
+        span = pd.to_timedelta(text + ":00" * (text.count(":") == 1), errors="coerce")
+        return float(span / pd.Timedelta(seconds=1))
 
     def _seconds(self, times: pa.Array) -> Floats:
         if pa.types.is_date(times.type):
