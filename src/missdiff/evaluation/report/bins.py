@@ -1,0 +1,96 @@
+"""The groups in which a column is shown. A cell reaches the report only as a count in one of them.
+
+No group is named after a withheld label, and no boundary lies among a number's most extreme values.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from missdiff.tables.columns.labels import OTHER
+from missdiff.tables.schema import Schema
+from missdiff.tables.variable import Floats, Indices
+
+_TAIL = 0.01
+_ROUND_WIDTHS = np.array([1, 2, 5, 10])
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Either `cuts` between ranges, of which the first and last are open, or `levels` and one group for the rest.
+
+    Attributes:
+        names: Of each group.
+        marks: The cuts as the user spells them.
+    """
+
+    names: list[str]
+    ordered: bool
+    cuts: tuple[float, ...] = ()
+    marks: tuple[str, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    def place(self, column: Floats) -> Indices:
+        """The group of each value, and -1 for a gap."""
+        if self.cuts:
+            groups = np.searchsorted(self.cuts, column, "right")
+        else:
+            groups = pd.Index(self.levels, dtype=float).get_indexer(column) % (len(self.levels) + 1)
+        return np.where(np.isnan(column), -1, groups)
+
+    def shares(self, column: Floats) -> list[float]:
+        """The share of the observed values in each group."""
+        groups = self.place(column)
+        counts = np.bincount(groups[groups >= 0], minlength=len(self.names))
+        return list((counts / max(counts.sum(), 1)).tolist())
+
+
+def make_bins(schema: Schema, index: int, column: Floats, people: Indices | None, most: int) -> Bins:
+    """About `most` groups or fewer for the variable at `index`, whose real values are `column`."""
+    variable = schema.variables[index]
+    if variable.kind == "number" and not 0 < len(variable.support) <= most:
+        return _ranges(schema, index, column, people, most)
+    counts = pd.Series(column).value_counts(sort=False).sort_index()
+    counts = counts.drop([variable.support[position] for position in variable.withheld], errors="ignore")
+    levels = counts.sort_values(ascending=False, kind="stable").index[:most].tolist()
+    ordered = variable.kind != "category"
+    levels = sorted(levels) if ordered else levels
+    return Bins([*(_spell(schema, index, level) for level in levels), OTHER], ordered, levels=tuple(levels))
+
+
+def _ranges(schema: Schema, index: int, column: Floats, people: Indices | None, most: int) -> Bins:
+    observed = pd.Series(column, index=people).dropna()
+    lows, highs = (observed, observed) if people is None else map(observed.groupby(level=0).agg, ("min", "max"))
+    low = max(lows.nsmallest(schema.rare).max(), observed.quantile(_TAIL))
+    high = min(highs.nlargest(schema.rare).min(), observed.quantile(1 - _TAIL))
+    if len(lows) < 2 * schema.rare or low > high:
+        return Bins(["any value"], ordered=True)
+    if low == high:
+        return Bins([_spell(schema, index, low), OTHER], ordered=False, levels=(low,))
+    # A small table has too few rows to fill many groups.
+    wanted = min(most, max(4, round(len(observed) ** 0.5)))
+    width = _round_width((high - low) / wanted, schema.variables[index].step)
+    multiples = np.arange(math.floor(low / width) + 1, math.floor(high / width) + 1)
+    # Fifteen digits drop the noise in 3 × 0.1, which would put 0.3 in the wrong group.
+    cuts = tuple(float(f"{cut:.15g}") for cut in multiples * width) or (high,)
+    marks = tuple(_spell(schema, index, cut) for cut in cuts)
+    inner = [f"{start} to under {stop}" for start, stop in pairwise(marks)]
+    return Bins([f"under {marks[0]}", *inner, f"{marks[-1]} or more"], True, cuts, marks)
+
+
+def _round_width(least: float, step: float) -> float:
+    """1, 2 or 5 times a power of ten, in whole steps. Other widths would hold unequal numbers of steps."""
+    unit = step or 1.0
+    widths = _ROUND_WIDTHS * 10.0 ** math.floor(math.log10(least / unit))
+    return max(step, unit * float(widths[widths >= least / unit][0]))
+
+
+def _spell(schema: Schema, index: int, value: float) -> str:
+    variable = schema.variables[index]
+    if variable.kind != "number" or variable.unit:
+        return schema.show(index, value)
+    # Years take no thousands separator.
+    return f"{value:,.10g}" if abs(value) >= 10_000 else f"{value:.7g}"

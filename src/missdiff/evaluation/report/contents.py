@@ -1,0 +1,26 @@
+"""The numbers of a report. The page, the figures and the JSON are made from these alone, never from a table."""
+
+from dataclasses import dataclass
+
+from missdiff.evaluation.report.gaps import Gaps
+from missdiff.evaluation.report.imputed import Imputed
+from missdiff.evaluation.report.synthetic import Synthetic
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The table, and what was found in it and in the tables made from it.
+
+    Attributes:
+        left_out: The kind of each column that is not compared, such as an identifier.
+        rare: Labels that fewer rows hold are not named.
+    """
+
+    title: str
+    rows: int
+    columns: int
+    left_out: dict[str, str]
+    rare: int
+    gaps: Gaps
+    synthetic: Synthetic | None
+    imputed: Imputed | None

@@ -1,0 +1,129 @@
+"""The numbers on an imputed table: what was filled, and how well such fills match cells that were hidden."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from missdiff.errors import MissDiffError
+from missdiff.evaluation.imputation import score_imputations
+from missdiff.evaluation.report.margins import Margin, compare_margins
+from missdiff.evaluation.report.second_fit import CellTrial, hide_some_cells, settled_kinds
+from missdiff.evaluation.report.subject import RuleCheck, Subject
+
+if TYPE_CHECKING:
+    from missdiff.model import MissDiff
+
+# A file holds a number to about this precision, so a smaller difference is no change.
+_SAME = 1e-6
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One column's error on hidden cells: of the model's best guess, and of the column's mean or commonest label.
+
+    For a number it is the root mean square, in standard deviations. For a label it is the share that are wrong.
+    """
+
+    name: str
+    is_number: bool
+    cells: int
+    error: float
+    simple_error: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Whether the draws vary as much as they should.
+
+    Attributes:
+        nominal, coverage: The share of hidden numbers that each interval should hold, and that it does.
+        labels_agree, labels_right: How often a drawn label equals another draw, and how often the truth. The two
+            are equal if the truth is like one more draw.
+    """
+
+    numbers: int
+    labels: int
+    nominal: list[float]
+    coverage: list[float]
+    labels_agree: float | None
+    labels_right: float | None
+    columns: list[Accuracy]
+
+
+@dataclass(frozen=True)
+class Imputed:
+    """All that a report says of an imputed table.
+
+    Attributes:
+        left: Gaps that hide a value and were not filled.
+        changed: Observed cells that are no longer the same.
+        columns: Observed beside filled cells, for each column that has any filled.
+        best_guesses: Whether the user says that the fills are best guesses and not draws.
+        refitted: Whether there was a model to fit again. `calibration` is None without one.
+    """
+
+    filled: int
+    left: int
+    changed: int
+    columns: list[Margin]
+    rules: list[RuleCheck]
+    best_guesses: bool
+    refitted: bool
+    calibration: Calibration | None
+
+
+def judge_imputed(subject: Subject, imputed: pd.DataFrame, model: "MissDiff | None", point: bool) -> Imputed:
+    if len(imputed) != len(subject.frame):
+        raise MissDiffError(
+            f"The imputed table has {len(imputed):,} rows, but the table has {len(subject.frame):,}. "
+            "Give the same rows in the same order."
+        )
+    values = subject.encoding.values(imputed, "imputed")
+    was_gap = np.isnan(subject.values)
+    filled = was_gap & ~np.isnan(values)
+    margins = compare_margins(subject, np.where(filled, values, np.nan))
+    trial = hide_some_cells(subject, model, filled.any(axis=0)) if model is not None and filled.any() else None
+    return Imputed(
+        filled=int(filled.sum()),
+        left=int((was_gap & np.isnan(values) & ~subject.inapplicable & ~subject.structure.inapplicable(values)).sum()),
+        changed=int((~was_gap & ~np.isclose(values, subject.values, rtol=_SAME, atol=0)).sum()),
+        columns=sorted((margin for margin in margins if margin.cells), key=lambda margin: -margin.cells),
+        rules=subject.check_rules(values, same_rows=True),
+        best_guesses=point,
+        refitted=model is not None,
+        calibration=trial and _calibrate(subject, trial),
+    )
+
+
+def _calibrate(subject: Subject, trial: CellTrial) -> Calibration:
+    encoding, kinds = subject.encoding, settled_kinds(subject)
+    observed = pd.DataFrame(subject.values)
+    typical = np.where(encoding.categorical, observed.mode().iloc[0], observed.mean())
+    simple = subject.schema.fill(trial.incomplete, np.tile(typical, (len(trial.truth), 1)))
+    scores = score_imputations(trial.truth, trial.incomplete, trial.draws, point=trial.point, columns=kinds)
+    baseline = score_imputations(trial.truth, trial.incomplete, point=simple, columns=kinds)
+
+    columns = []
+    for (label, ours), (_, theirs) in zip(scores.by_column.iterrows(), baseline.by_column.iterrows(), strict=True):
+        measure = "error_rate" if np.isnan(ours["rmse"]) else "rmse"
+        if not np.isnan(ours[measure]):
+            cells = round(ours["cells"] * (1 - ours["unfilled"]))
+            columns.append(Accuracy(str(label), measure == "rmse", cells, float(ours[measure]), float(theirs[measure])))
+
+    truth = encoding.values(trial.truth)
+    hidden_labels = np.isnan(encoding.values(trial.incomplete)) & ~np.isnan(truth) & encoding.categorical
+    drawn = np.array([encoding.values(draw)[hidden_labels] for draw in trial.draws])
+    filled = ~np.isnan(drawn).any(axis=0)
+    drawn, true_labels = drawn[:, filled], truth[hidden_labels][filled]
+    return Calibration(
+        numbers=sum(column.cells for column in columns if column.is_number),
+        labels=len(true_labels),
+        nominal=scores.calibration["nominal"].tolist(),
+        coverage=scores.calibration["coverage"].tolist(),
+        labels_agree=float(np.mean([a == b for a, b in pairwise(drawn)])) if filled.any() else None,
+        labels_right=float(np.mean(drawn == true_labels)) if filled.any() else None,
+        columns=columns,
+    )

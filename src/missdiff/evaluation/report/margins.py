@@ -1,0 +1,151 @@
+"""Single columns and pairs of columns, real beside made."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from missdiff.evaluation.fidelity import shape_errors, trend_errors
+from missdiff.evaluation.report.bins import Bins
+from missdiff.evaluation.report.subject import Subject
+from missdiff.tables.variable import Floats
+
+MOST_PAIRED_COLUMNS = 150
+_PAIRS_SHOWN = 6
+_PAIR_BINS = 8
+_PAIR_ROWS = 50_000
+_FEWEST_PAIR_ROWS = 30
+_VISIBLE_SHIFT = 0.02
+
+
+@dataclass(frozen=True)
+class Margin:
+    """One column's shares of real and of made cells in each group.
+
+    Attributes:
+        marks: The boundaries between the groups, if they are ranges.
+        after_gaps: The made shares among the cells that would have been observed, where those differ.
+        error: From 0 to 1, between the real cells and the made ones that would have been observed.
+        limit: The largest error that chance explains.
+    """
+
+    name: str
+    groups: list[str]
+    marks: list[str]
+    upright: bool
+    cells: int
+    real: list[float]
+    made: list[float]
+    after_gaps: list[float] | None
+    error: float
+    limit: float
+
+    @property
+    def differs(self) -> bool:
+        return self.error > self.limit
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two columns' joint shares, with a row for each group of `first`. A share that few rows make up is 0."""
+
+    first: str
+    second: str
+    first_groups: list[str]
+    second_groups: list[str]
+    real: list[list[float]]
+    made: list[list[float]]
+    strength: float
+    error: float
+    limit: float
+
+    @property
+    def differs(self) -> bool:
+        return self.error > self.limit
+
+
+def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None) -> list[Margin]:
+    """Every column. `sieved` is `made` with gaps like the real ones, if that is the fair comparison."""
+    categorical = subject.encoding.categorical
+    real, whole = subject.encoding.grouped(subject.values), subject.encoding.grouped(made)
+    fair = whole if sieved is None else np.where(np.isnan(sieved), np.nan, whole)
+    errors, shifts = shape_errors(real, fair, categorical), shape_errors(whole, fair, categorical)
+    ratio = (~np.isnan(fair)).sum(axis=0) / (~np.isnan(real)).sum(axis=0)
+    limits = subject.error_limit(lambda a, b: shape_errors(a, b, categorical), real, ratio)
+
+    margins = []
+    for j, bins in enumerate(subject.bins):
+        sides = [subject.values[:, j], made[:, j], np.where(np.isnan(fair[:, j]), np.nan, made[:, j])]
+        shares = np.array([bins.shares(side) for side in sides])
+        count = _groups_in_use(bins, shares.sum(axis=0))
+        margins.append(
+            Margin(
+                name=subject.names[j],
+                groups=bins.names[:count],
+                marks=list(bins.marks),
+                upright=bins.ordered and not categorical[j],
+                cells=int((~np.isnan(made[:, j])).sum()),
+                real=shares[0, :count].tolist(),
+                made=shares[1, :count].tolist(),
+                after_gaps=shares[2, :count].tolist() if shifts[j] > _VISIBLE_SHIFT else None,
+                error=float(errors[j]),
+                limit=float(limits[j]),
+            )
+        )
+    return margins
+
+
+def compare_pairs(subject: Subject, sieved: Floats) -> tuple[list[Pair], float | None]:
+    """The pairs that are most strongly related in the real table, and the mean error over all pairs."""
+    categorical = subject.encoding.categorical
+    real, made = subject.encoding.grouped(subject.values), subject.encoding.grouped(sieved)
+    part = np.s_[:, :MOST_PAIRED_COLUMNS]
+    rows = subject.rng().permutation(len(real))[:_PAIR_ROWS]
+    trends = trend_errors(real[rows][part], made[part], categorical[part[1]]).dropna()
+
+    pairs: list[Pair] = []
+    uses: Counter[int] = Counter()
+    for a, b, error, strength in trends.sort_values("strength", ascending=False, kind="stable").itertuples(index=False):
+        both = [a, b]
+        held = [int((~np.isnan(side[:, both]).any(axis=1)).sum()) for side in (real, made)]
+        # Few rows make any two columns look related, and one column should not take every place.
+        if held[0] < max(_FEWEST_PAIR_ROWS, len(real) / 10) or max(uses[a], uses[b]) >= 2:
+            continue
+        bins = [subject.make_bins(j, _PAIR_BINS) for j in both]
+        tables = np.array([_joint_shares(subject, bins, side[:, both]) for side in (subject.values, sieved)])
+        height, width = _groups_in_use(bins[0], tables.sum(axis=(0, 2))), _groups_in_use(bins[1], tables.sum((0, 1)))
+        if min(tables[0].any(axis=0).sum(), tables[0].any(axis=1).sum()) < 2:
+            continue
+        [limit] = subject.error_limit(
+            lambda x, y, kinds=categorical[both]: trend_errors(x, y, kinds)["error"].to_numpy(),  # type: ignore[misc]
+            real[:, both],
+            np.array([held[1] / held[0]]),
+        )
+        names = _short_names(bins[0])[:height], _short_names(bins[1])[:width]
+        shares = tables[:, :height, :width].tolist()
+        pairs.append(Pair(subject.names[a], subject.names[b], *names, *shares, strength, error, float(limit)))
+        uses.update(both)
+        if len(pairs) == _PAIRS_SHOWN:
+            break
+    return pairs, float(trends["error"].mean()) if len(trends) else None
+
+
+def _joint_shares(subject: Subject, bins: list[Bins], values: Floats) -> Floats:
+    first, second = (axis.place(column) for axis, column in zip(bins, values.T, strict=True))
+    both = (first >= 0) & (second >= 0)
+    counts = np.zeros([len(axis.names) for axis in bins])
+    np.add.at(counts, (first[both], second[both]), 1)
+    # A lone row in an odd corner is what a scatter plot would give away.
+    return np.where(counts < subject.schema.rare, 0, counts) / max(both.sum(), 1)
+
+
+def _groups_in_use(bins: Bins, totals: Floats) -> int:
+    """All of them, less the group for other levels if it is empty."""
+    return len(bins.names) - int(bool(bins.levels) and not totals[-1])
+
+
+def _short_names(bins: Bins) -> list[str]:
+    if not bins.marks:
+        return bins.names
+    return [f"< {bins.marks[0]}", *(f"{a} – {b}" for a, b in pairwise(bins.marks)), f"≥ {bins.marks[-1]}"]

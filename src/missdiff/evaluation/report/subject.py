@@ -1,0 +1,98 @@
+"""The real table as every part of a report sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from missdiff.evaluation.disclosure import one_row_each
+from missdiff.evaluation.encoding import Encoding
+from missdiff.evaluation.report.bins import Bins, make_bins
+from missdiff.settings import Settings
+from missdiff.tables.schema import Schema
+from missdiff.tables.structure import Structure
+from missdiff.tables.variable import Flags, Floats
+
+_NUMBER_BINS, _LABEL_BINS = 30, 10
+_SPLITS, _SPLIT_ROWS = 20, 3000
+# An error that is real but smaller than this is not worth a reader's attention.
+_NEGLIGIBLE_ERROR = 0.02
+
+
+@dataclass(frozen=True)
+class RuleCheck:
+    """A rule of the real table, and the number of rows made by the model that break it."""
+
+    text: str
+    broken: int
+
+
+class Subject:
+    """The table's values, structure and groups.
+
+    Attributes:
+        names, bins: For each column of `values`.
+        inapplicable: The gaps that mean "does not apply".
+    """
+
+    def __init__(self, frame: pd.DataFrame, settings: Settings, seed: int) -> None:
+        self.frame, self.settings, self.seed = frame, settings, seed
+        self.encoding = Encoding(frame, settings.columns)
+        self.schema = self.encoding.schema = Schema.infer(frame, settings.columns, settings.rare)
+        self.names = [variable.name for variable in self.schema.variables]
+        self.values = self.encoding.values(frame)
+        self.people = self.schema.people(frame)
+        self.structure = Structure.find(
+            self.values,
+            self.schema,
+            rules=settings.rules or (),
+            find_rules=settings.find_rules,
+            not_applicable=settings.not_applicable,
+        )
+        self.inapplicable = self.structure.inapplicable(self.values) & np.isnan(self.values)
+        self.bins = [
+            self.make_bins(index, _LABEL_BINS if variable.kind == "category" else _NUMBER_BINS)
+            for index, variable in enumerate(self.schema.variables)
+        ]
+
+    def rng(self) -> np.random.Generator:
+        """A fresh generator, so that no part of a report depends on which others were asked for."""
+        return np.random.default_rng(self.seed)
+
+    def make_bins(self, index: int, most: int) -> Bins:
+        return make_bins(self.schema, index, self.values[:, index], self.people, most)
+
+    def independent_rows(self, most: int) -> np.ndarray:
+        return one_row_each(len(self.values), self.people, self.rng())[:most]
+
+    def error_limit(self, errors: Callable[[Floats, Floats], Any], real: Floats, size_ratio: Floats) -> Floats:
+        """How large `errors` may be between the `real` rows and a perfect sample `size_ratio` times their size.
+
+        It is found by comparing random halves of the real rows, and scaled to the sizes at hand.
+        """
+        rng = self.rng()
+        independent = self.independent_rows(len(real))
+        rows = real[independent[:_SPLIT_ROWS]]
+        between_halves = pd.DataFrame([errors(*np.array_split(rng.permutation(rows), 2)) for _ in range(_SPLITS)])
+        scale = np.sqrt(len(rows) / len(independent) * (1 + 1 / np.maximum(size_ratio, 1e-9)) / 4)
+        return np.asarray((between_halves.mean() + 3 * between_halves.std()).fillna(1) * scale + _NEGLIGIBLE_ERROR)
+
+    def check_rules(self, made: Floats, *, same_rows: bool = False) -> list[RuleCheck]:
+        """Check the rules, and that no cell was invented where it does not apply.
+
+        With `same_rows`, `made` is the real table with its gaps filled, and is not blamed for the observed cells.
+        """
+        texts = ["; ".join(Structure(self.schema, [rule]).rule_texts()) for rule in self.structure.rules]
+        texts += [f"not applicable: {text}" for text in self.structure.gate_texts()]
+        broken = self._breaks(made)
+        if same_rows:
+            broken = [now & ~before for now, before in zip(broken, self._breaks(self.values), strict=True)]
+        return [RuleCheck(text, int(rows.sum())) for text, rows in zip(texts, broken, strict=True)]
+
+    def _breaks(self, values: Floats) -> list[Flags]:
+        variables = self.schema.variables
+        return [rule.broken(values, variables) for rule in self.structure.rules] + [
+            gate.met(values, variables) & ~gate.all_blank(values) for gate in self.structure.gates
+        ]
