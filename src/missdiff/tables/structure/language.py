@@ -148,8 +148,9 @@ class _Parser:
         names = [variable.name for variable in self.variables]
         if names.count(name) > 1:
             self.fail(f"several columns are called {name!r}. Rename them.")
-        if name in names:
-            return names.index(name)
+        return names.index(name) if name in names else self.no_such_column(name, names)
+
+    def no_such_column(self, name: str, names: list[str]) -> NoReturn:
         if any(str(column.name) == name for column in self.schema.descriptions()):
             self.fail(f"column {name!r} is not modelled, so no rule can bind it. Set its kind with columns=.")
         close = difflib.get_close_matches(name[:100], names, n=1)

@@ -76,12 +76,17 @@ class Condition:
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """Which classes of one variable occur with which classes of another."""
+    """Which classes of one variable occur with which classes of another.
+
+    Attributes:
+        redacted: Where the cuts include rare numbers, the same rule without them.
+    """
 
     first: Axis
     second: Axis
     allowed: Flags
     determines: bool = False
+    redacted: "Pairing | None" = None
 
     @classmethod
     def implication(cls, premise: Condition, result: Condition) -> "Pairing":
@@ -137,6 +142,11 @@ class Linear:
 
 
 Rule: TypeAlias = Pairing | Linear
+
+
+def public(rule: Rule) -> Rule:
+    """The form of a rule that may shape synthetic rows and go into a model file."""
+    return rule.redacted if isinstance(rule, Pairing) and rule.redacted else rule
 
 
 def spacing(variable: Variable) -> float:

@@ -11,7 +11,7 @@ from missdiff.tables.structure.discovery.gates import discover_gates, group_gate
 from missdiff.tables.structure.enforcement.constraints import Constraints
 from missdiff.tables.structure.gates import Gate, closed_cells, closed_rows
 from missdiff.tables.structure.language import parse_gate, parse_rule
-from missdiff.tables.structure.rules import Linear, Rule, all_known, rule_from_json
+from missdiff.tables.structure.rules import Linear, Rule, all_known, public, rule_from_json
 from missdiff.tables.structure.wording import Wording
 from missdiff.tables.variable import Flags, Floats
 
@@ -72,7 +72,8 @@ class Structure:
         if not isinstance(not_applicable, bool | np.bool_) or not_applicable:
             gates = group_gates(gates + discover_gates(values, variables, gates), values, variables)
 
-        found = discover_rules(values, variables, schema.rare) if find_rules else []
+        by_people = schema.rare > 0 and schema.person is not None
+        found = discover_rules(values, variables, schema.rare, by_people=by_people) if find_rules else []
         return cls(schema, declared + [rule for rule in found if not _restates(rule, declared)], gates, warnings)
 
     def extend(self, values: Floats, *, gaps_are_real: bool = True) -> Floats:
@@ -82,8 +83,9 @@ class Structure:
 
     def constraints(self, ranges: Floats, *, protect: bool) -> Constraints:
         """`ranges` has each variable's usual lowest and highest value; `protect` keeps withheld values out."""
-        gate_rules = [rule for k, gate in enumerate(self.gates) for rule in gate.rules(self._width + k)]
-        return Constraints(self.variables, [*self.rules, *gate_rules], self.gates, ranges, protect)
+        rules = [public(rule) if protect else rule for rule in self.rules]
+        rules += [rule for k, gate in enumerate(self.gates) for rule in gate.rules(self._width + k)]
+        return Constraints(self.variables, rules, self.gates, ranges, protect)
 
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed, in `values` with or without the flags.
@@ -100,6 +102,8 @@ class Structure:
     def check(self, values: Floats) -> None:
         """Refuse given cells that break a rule, directly or by leaving no value for another cell."""
         values = values[:, : self._width]
+        if np.array_equal(values[1:], values[:-1], equal_nan=True):
+            values = values[:1]
         for rule in self.rules:
             if (broken := rule.broken(values, self.variables)).any():
                 raise _refusal(broken, f"the rule {'; '.join(self._wording.rule(rule))}")
@@ -122,7 +126,10 @@ class Structure:
 
     def to_json(self) -> dict[str, Any]:
         """Labels appear only as their positions in a support."""
-        return {"rules": [rule.to_json() for rule in self.rules], "gates": [gate.to_json() for gate in self.gates]}
+        return {
+            "rules": [public(rule).to_json() for rule in self.rules],
+            "gates": [gate.to_json() for gate in self.gates],
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any], schema: "Schema") -> "Structure":

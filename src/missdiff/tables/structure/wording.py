@@ -77,12 +77,13 @@ class Wording:
         # Name the side that has no withheld value, and of two such sides the shorter.
         inside = min(True, False, key=lambda side: ((withheld & (classes == side)).any(), (classes == side).sum()))
         listed = np.flatnonzero(classes == inside)
-        shown = [self._value(j, variable.support[position]) for position in listed[~withheld[listed]][:MAX_LISTED]]
+        shown = [self._value(j, variable.support[position]) for position in listed[~withheld[listed]]]
         return self._listing(j, shown + ["..."] * (len(shown) < len(listed)), inside)
 
     def _listing(self, variable: int, shown: list[str], inside: bool) -> str:
         if len(shown) == 1 and shown != ["..."]:
             return f"{self._name(variable)} {'==' if inside else '!='} {shown[0]}"
+        shown = shown if len(shown) <= MAX_LISTED else [*shown[:MAX_LISTED], "..."]
         return f"{self._name(variable)} {'in' if inside else 'not in'} ({', '.join(shown)})"
 
     def _intervals(self, condition: Condition) -> str:

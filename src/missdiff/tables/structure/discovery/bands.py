@@ -1,11 +1,12 @@
 """Finds levels that fix a number (a plan and its price) or that are bands of one (an age and its age group)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from missdiff.tables.structure.discovery.evidence import needed, subsample, surprise
-from missdiff.tables.structure.rules import Axis, Pairing, all_known
+from missdiff.tables.structure.rules import Axis, Linear, Pairing, all_known
 from missdiff.tables.variable import Floats, Indices, Variable
 
 SCREEN_CELLS = 50_000_000
@@ -14,7 +15,9 @@ MAX_RULES = 100
 EDGE_ROWS = 10
 
 
-def find_bands(values: Floats, variables: Sequence[Variable], columns: Sequence[int], rare: int) -> list[Pairing]:
+def find_bands(
+    values: Floats, variables: Sequence[Variable], columns: Sequence[int], equations: Sequence[Linear], rare: int
+) -> list[Pairing]:
     keys = [j for j in columns if 1 < len(variables[j].support) <= MAX_LEVELS]
     numbers = [j for j in columns if not variables[j].support]
     if not keys or not numbers:
@@ -29,6 +32,8 @@ def find_bands(values: Floats, variables: Sequence[Variable], columns: Sequence[
         apart = ~(ordered[1, :-1] >= ordered[0, 1:]).any(axis=0)
         plausible = (apart | ~(lows < highs).any(axis=0)) & ((~np.isnan(lows)).sum(axis=0) > 1)
         for number in (numbers[k] for k in np.flatnonzero(plausible)):
+            if any({key, number} <= set(equation.members) for equation in equations):
+                continue
             if len(rules) < MAX_RULES and (rule := _verify(key, number, values, variables, threshold, rare)):
                 rules.append(rule)
     return rules
@@ -51,15 +56,12 @@ def _verify(
     seen, lows, highs = _extents(levels, cells)
     repeats = len(cells) - len(seen)
     if (lows == highs).all():
-        if repeats * surprise(cells) < threshold:
-            return None
-        # A level's number goes into the model file, so the level must not be rare.
+        # A level's number goes into the model file only if the level is not rare.
         safe = (np.bincount(levels)[seen] >= rare) & ~np.isin(seen, variables[key].withheld)
-        if not safe.any():
+        if repeats * surprise(cells) < threshold or not safe.any():
             return None
-        axis = Axis(number, tuple(np.unique(lows[safe]).tolist()))
-        first = last = axis.classify(lows[safe], variables)
-        return _pairing(key, axis, seen[safe], first, last, variables)
+        redacted = _lookup(key, number, seen[safe], lows[safe], variables)
+        return replace(_lookup(key, number, seen, lows, variables), redacted=redacted)
 
     order = np.argsort(lows)
     seen, lows, highs = seen[order], lows[order], highs[order]
@@ -71,16 +73,21 @@ def _verify(
     around = ranked[np.clip(edges[:, None] + [-EDGE_ROWS, -1, 0, EDGE_ROWS - 1], 0, len(ranked) - 1)]
     gap = around[:, 2] - around[:, 1]
     tight = gap <= np.maximum(around[:, 3] - around[:, 0] - gap, 1.5 * variables[number].step)
-    tight |= (
-        np.maximum(*(np.searchsorted(ranked, e, "right") - np.searchsorted(ranked, e) for e in around.T[1:3])) >= 30
-    )
+    # An edge on a value that many rows share, such as zero, is exact however far off the next value lies.
+    tight |= (around[:, 0] == around[:, 1]) | (around[:, 2] == around[:, 3])
     if np.mean(tight) < 0.75 or min(edges[0], len(ranked) - edges[-1]) < rare:
         return None
     cuts, opens = zip(*(_threshold(high, low) for high, low in zip(highs[:-1], lows[1:], strict=True)), strict=True)
     axis = Axis(number, tuple(sorted(set(cuts))))
     starts = axis.classify(np.array(cuts), variables) + ~np.array(opens)
     rule = _pairing(key, axis, seen, np.append(0, starts), np.append(starts, axis.size(variables)) - 1, variables)
-    return Pairing(rule.second, rule.first, rule.allowed.T, determines=True)
+    return Pairing(rule.second, rule.first, rule.allowed.T, determines=len(seen) > 2)
+
+
+def _lookup(key: int, number: int, levels: Indices, numbers: Floats, variables: Sequence[Variable]) -> Pairing:
+    axis = Axis(number, tuple(np.unique(numbers).tolist()))
+    classes = axis.classify(numbers, variables)
+    return _pairing(key, axis, levels, classes, classes, variables)
 
 
 def _threshold(below: float, above: float) -> tuple[float, bool]:

@@ -53,13 +53,18 @@ class _Search:
         for j, left in enumerate(first):
             yield from ([j, int(k)] for k in np.flatnonzero(left < EXACT)[:3])
             left[left < EXACT] = np.inf
-        # In t = a + b some two of the three are correlated, but a look-alike of one may be more so.
-        for rank in range(min(width - 1, 3)):
-            for j in np.argsort([left.min() for left in first], kind="stable").tolist():
-                partner = int(np.argsort(first[j])[rank])
-                if first[j][partner] < 1 - LEAST_GAIN and (rank == 0 or self.steps < width + STEP_BUDGET):
-                    deep = rank == 0 and self.steps < width + STEP_BUDGET
-                    yield from self._grow([j, partner], depth if deep else 1)
+        # In t = a + b some two of the three are correlated, but their look-alikes may be more so.
+        partners = np.argsort(first, axis=1)
+        likeliest = np.argsort(np.min(first, axis=1), kind="stable").tolist()
+        tried = set()
+        for rank in range(width - 1):
+            for j in likeliest:
+                pair, thrifty = [j, int(partners[j, rank])], self.steps >= width + STEP_BUDGET
+                if rank and thrifty:
+                    return
+                if first[j][pair[1]] < 1 - LEAST_GAIN and (rank == 0 or frozenset(pair) not in tried):
+                    tried.add(frozenset(pair))
+                    yield from self._grow(pair, 1 if rank or thrifty else depth)
 
     def _grow(self, chosen: list[int], steps: int) -> Iterator[list[int]]:
         for _ in range(steps):
@@ -110,8 +115,10 @@ def _verify(members: list[int], values: Floats, variables: Sequence[Variable], w
         return _verify(kept, values, variables, width) if len(kept) > 1 else None
 
     terms = len(members)
-    spare_rows = len(cells) - terms
-    if spare_rows * min(surprise(column) for column in cells.T) < needed(math.comb(width, terms)):
+    if (len(cells) - terms) * max(surprise(column) for column in cells.T) < needed(math.comb(width, terms)):
+        return None
+    # A column that is nearly constant could be fitted to a few exceptions.
+    if (cells != np.median(cells, axis=0)).sum(axis=0).min() < 3:
         return None
     rule = _rounded(members, directions[-1] / spread, cells, variables)
     if rule is None or rule.broken(values, variables).any():

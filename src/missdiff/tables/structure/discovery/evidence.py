@@ -12,9 +12,9 @@ FALSE_ALARM_RATE = 1e-3
 LEAST_EVIDENCE = 30.0
 
 
-def needed(tests: float) -> float:
+def needed(tests: float, least: float = LEAST_EVIDENCE) -> float:
     """The evidence that one among so many candidates must reach (Bonferroni)."""
-    return max(LEAST_EVIDENCE, math.log(max(tests, 1) / FALSE_ALARM_RATE))
+    return max(least, math.log(max(tests, 1) / FALSE_ALARM_RATE))
 
 
 def subsample(values: Floats, rows: int) -> Floats:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from missdiff.tables.structure.discovery.evidence import needed
-from missdiff.tables.structure.discovery.views import View, views_of
+from missdiff.tables.structure.discovery.views import View, level_and_zero_views
 from missdiff.tables.structure.gates import Gate
 from missdiff.tables.structure.rules import Condition
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
@@ -22,10 +22,9 @@ def discover_gates(values: Floats, variables: Sequence[Variable], declared: Sequ
     """A gate for each dependent, with the conditions that the declared gates leave to be found."""
     observed = ~np.isnan(values)
     gappy = np.flatnonzero(observed.any(axis=0) & ~observed.all(axis=0))
-    views = [view for view in views_of(values, variables, range(len(variables))) if view.size <= MAX_LEVELS]
+    views = [view for view in level_and_zero_views(values, variables, range(len(variables))) if view.size <= MAX_LEVELS]
     if not len(gappy) or not views:
         return []
-    threshold = needed(len(views) * len(gappy))
     seen = np.ascontiguousarray(observed[:, gappy])
     suspects: dict[int, list[View]] = {}
     for view in views:
@@ -33,18 +32,28 @@ def discover_gates(values: Floats, variables: Sequence[Variable], declared: Sequ
             if j != view.variable:
                 suspects.setdefault(j, []).append(view)
 
-    gates = []
-    for j in sorted(suspects.keys() - {j for gate in declared if gate.blanks for j in gate.dependents}):
-        rows = np.ones(len(values), bool)
-        for gate in declared:
-            rows &= ~(gate.met(values, variables) & (j in gate.dependents))
-        conditions: list[Condition] = []
-        while len(conditions) < MAX_CONDITIONS and (best := _best(suspects[j], observed[:, j], rows, threshold)):
-            conditions.append(best)
-            rows &= ~best.holds(values, variables)
-        if conditions:
-            gates.append(Gate((j,), tuple(conditions)))
-    return gates
+    for j in (j for gate in declared if gate.blanks for j in gate.dependents):
+        suspects.pop(j, None)
+
+    gates = list(declared)
+
+    def search(threshold: float, among: set[object] | None) -> None:
+        for j in sorted(suspects):
+            rows = np.ones(len(values), bool)
+            for gate in (gate for gate in gates if j in gate.dependents):
+                rows &= ~gate.met(values, variables)
+            for _ in range(MAX_CONDITIONS):
+                passing = _passing(suspects[j], observed[:, j], rows, threshold)
+                if not (best := next((found for found in passing if among is None or found.key() in among), None)):
+                    break
+                gates.append(Gate((j,), (best,)))
+                rows &= ~best.holds(values, variables)
+
+    search(needed(len(views) * len(gappy)), None)
+    # A condition that is known to close one column needs less to be believed of another.
+    if established := {condition.key() for gate in gates for condition in gate.conditions}:
+        search(needed(len(established) * len(gappy), least=0), set(established))
+    return gates[len(declared) :]
 
 
 def _has_silent_level(view: View, observed: Flags) -> Flags:
@@ -59,8 +68,8 @@ def _has_silent_level(view: View, observed: Flags) -> Flags:
     return silence >= 5
 
 
-def _best(views: Sequence[View], observed: Flags, rows: Flags, threshold: float) -> Condition | None:
-    """Of the conditions that pass, the one that explains the largest share of the gaps, and then the plainest."""
+def _passing(views: Sequence[View], observed: Flags, rows: Flags, threshold: float) -> list[Condition]:
+    """The conditions with enough evidence in these rows; first those that explain the largest share of the gaps."""
     passing = []
     for view in views:
         sizes = np.bincount(view.codes[rows], minlength=view.size + 1)[:-1]
@@ -69,8 +78,8 @@ def _best(views: Sequence[View], observed: Flags, rows: Flags, threshold: float)
         # Rows set aside for another condition may still hold a value in spite of it.
         if closed is not None and not np.append(closed, False)[view.codes[observed]].any():
             share = sizes[closed].sum() / (sizes.sum() - shown.sum())
-            passing.append(((share, view.is_zero, sizes.sum()), Condition(view.axis, view.on_axis(closed))))
-    return max(passing, key=lambda item: item[0])[1] if passing else None
+            passing.append(((share, view.of == "zero", sizes.sum()), Condition(view.axis, view.on_axis(closed))))
+    return [condition for _, condition in sorted(passing, key=lambda item: item[0], reverse=True)]
 
 
 def _closed_levels(sizes: Indices, shown: Indices, ordered: bool, threshold: float) -> Flags | None:

@@ -44,11 +44,13 @@ def find_inequalities(
             continue
         small, large = numbers[a], numbers[b]
         if not any(_implies(equation, small, large, nonnegative) for equation in equations):
-            both = ~np.isnan(cells[:, a] + cells[:, b])
+            ties, counts = np.unique(cells[cells[:, a] == cells[:, b], a], return_counts=True)
+            # Columns that are zero together, or that hold a missing code together, keep an order by that alone.
+            shared = ties[counts.argmax()] if len(ties) else np.nan
+            both = ~np.isnan(cells[:, a] + cells[:, b]) & ((cells[:, a] != shared) | (cells[:, b] != shared))
             if not _is_law(cells[both, a], cells[both, b], threshold, dated=bool(units[a])):
                 continue
-            tied = (cells[:, a] == cells[:, b]).any()
-            rules.append(Linear((small, large), (1.0, -1.0), "<=" if tied else "<"))
+            rules.append(Linear((small, large), (1.0, -1.0), "<=" if len(ties) else "<"))
         reach |= reach[:, a, None] & reach[b]
     return rules
 
@@ -73,9 +75,10 @@ def _is_law(small: Floats, large: Floats, threshold: float, *, dated: bool) -> b
         return False
     if dated:
         return True
-    # Correlated columns can keep an order by luck. Then their difference thins out smoothly as it nears zero, and
-    # more rows would cross it. Under a law the difference ends abruptly, or well short of zero.
+    # The difference of columns that are only correlated thins out smoothly at both ends. Under a law it ends
+    # abruptly, or it is skewed as positive quantities are and dies out well short of zero.
     slack = np.sort(large - small)
     decay = (slack[TAIL] - slack[:TAIL]).mean()
-    body = slack[3 * len(slack) // 4] - slack[len(slack) // 4]
-    return bool(decay <= max(0.1, 2 * TAIL / len(slack)) * body or slack[0] >= 3 * decay)
+    bottom, lower, middle, upper, top = np.quantile(slack, [0.02, 0.25, 0.5, 0.75, 0.98])
+    abrupt = decay <= max(0.1, 2 * TAIL / len(slack)) * (upper - lower)
+    return bool(abrupt or (slack[0] >= 3 * decay and top - middle > 1.4 * (middle - bottom)))

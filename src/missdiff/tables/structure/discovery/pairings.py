@@ -5,58 +5,65 @@ from collections.abc import Sequence
 import numpy as np
 
 from missdiff.tables.structure.discovery.evidence import needed
-from missdiff.tables.structure.discovery.views import View, cross_table, level_view, views_of
+from missdiff.tables.structure.discovery.screening import promising_pairs
+from missdiff.tables.structure.discovery.views import View, cross_table, level_view
 from missdiff.tables.structure.rules import Axis, Linear, Pairing, Rule
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
 
-MAX_CELLS = 4_000_000
-MAX_VERIFIED = 2000
 MAX_RULES = 200
-SCREEN_WORK = 200_000_000
 # A combination seen at most this often, where ten times as many were expected, shows a tendency and not a law.
 STRAY_ROWS = 4
+# Where many combinations are this much rarer than expected, a few will be absent without any law.
+NEAR_MISS = 0.2
 
 
 def find_pairings(
-    values: Floats, variables: Sequence[Variable], columns: Sequence[int], known: Sequence[Rule]
+    values: Floats, variables: Sequence[Variable], views: Sequence[View], known: Sequence[Rule]
 ) -> list[Pairing]:
-    views = sorted(views_of(values, variables, columns), key=lambda view: -view.size)
     threshold = needed(sum(view.size for view in views) ** 2 / 2)
-    candidates = [(a, b, cross_table(a, b)) for a, b in _screen(views, threshold)]
-
-    rules: list[Pairing] = []
-    # determines[a, b]: b follows from a, in one step or several.
-    determines = np.eye(len(variables), dtype=bool)
+    candidates = [(a, b, cross_table(a, b)) for a, b in promising_pairs(views, threshold)]
+    # follows[a, b]: a determines b, in one step or several.
+    follows = np.eye(len(variables), dtype=bool)
     for rule in known:
         if isinstance(rule, Pairing):
-            determines[rule.members] = True
-    copies: set[int] = set()
-    for a, b, counts in sorted(candidates, key=lambda candidate: candidate[0].size / candidate[1].size):
-        for source, target, table in ((a, b, counts), (b, a, counts.T)):
-            i, j = source.variable, target.variable
-            if source.is_zero or target.is_zero or determines[i, j] or not _determines(table, threshold):
-                continue
-            if len(rules) < MAX_RULES:
-                rules.append(_mapping(source, target, table > 0, table))
-                determines |= determines[:, i, None] & determines[j]
-                if determines[j, i]:
-                    copies.add(max(i, j))
+            follows[rule.members] = True
+        elif rule.relation == "=" and len(rule.members) == 2:
+            follows[np.ix_(rule.members, rule.members)] = True
+    rules = _determinations(candidates, values, threshold, follows)
 
-    ordered = {frozenset(rule.members) for rule in known if isinstance(rule, Linear)}
-    excluded: dict[frozenset[int], list[Pairing]] = {}
+    # Of two variables that determine each other, one speaks for both.
+    copies = np.tril(follows & follows.T, -1).any(axis=1)
+    compared = {frozenset(rule.members) for rule in known if isinstance(rule, Linear)}
     # Zeros first: they make the plainest rules, and a table of levels is kept only if it forbids more.
-    for a, b, counts in sorted(candidates, key=lambda candidate: -(candidate[0].is_zero + candidate[1].is_zero)):
+    for a, b, counts in sorted(candidates, key=lambda pair: (pair[0].of != "zero") + (pair[1].of != "zero")):
         i, j = a.variable, b.variable
-        if determines[i, j] or determines[j, i] or copies & {i, j} or len(rules) >= MAX_RULES:
+        if follows[i, j] or follows[j, i] or copies[i] or copies[j] or len(rules) >= MAX_RULES:
             continue
         forbidden = _never_together(counts, a.ordered, b.ordered, threshold)
-        if not forbidden.any() or (frozenset((i, j)) in ordered and not (a.is_zero and b.is_zero)):
-            continue
-        rule = Pairing(a.axis, b.axis, ~forbidden[np.ix_(a.spread, b.spread)])
-        earlier = excluded.setdefault(frozenset((i, j)), [])
-        if not _follows(rule, [*known, *earlier], values, variables):
-            earlier.append(rule)
-            rules.append(rule)
+        for view, other, lines in ((a, b, forbidden), (b, a, forbidden.T)):
+            if view.of == "zero" and lines[0].any():
+                lines[0] &= _present_near_zero(values[:, view.variable], other)
+        if forbidden.any() and (frozenset((i, j)) not in compared or a.of == b.of == "zero"):
+            rule = Pairing(a.axis, b.axis, ~np.pad(forbidden, (0, 1))[np.ix_(a.spread, b.spread)])
+            if not _follows(rule, [*known, *rules], values, variables):
+                rules.append(rule)
+    return rules
+
+
+def _determinations(
+    candidates: Sequence[tuple[View, View, Indices]], values: Floats, threshold: float, follows: Flags
+) -> list[Pairing]:
+    """The shortest steps first, so that town → country is left to town → region → country. Updates `follows`."""
+    rules: list[Pairing] = []
+    for a, b, counts in sorted(candidates, key=lambda pair: pair[0].size / pair[1].size):
+        for source, target, table in ((a, b, counts), (b, a, counts.T)) if "zero" not in (a.of, b.of) else ():
+            i, j = source.variable, target.variable
+            if follows[i, j] or len(rules) >= MAX_RULES or not _determines(table, threshold):
+                continue
+            # The table leaves out a target's seldom repeated numbers, which would be exceptions.
+            if ((source.codes < source.size) & ~np.isnan(values[:, j])).sum() == table.sum():
+                rules.append(_mapping(source, target, table > 0, table))
+                follows |= follows[:, i, None] & follows[j]
     return rules
 
 
@@ -65,39 +72,6 @@ def commonest_partners(values: Floats, variables: Sequence[Variable], first: int
     source, target = level_view(values, variables, first), level_view(values, variables, second)
     counts = cross_table(source, target)
     return _mapping(source, target, (np.arange(target.size) == counts.argmax(axis=1)[:, None]) & (counts > 0), counts)
-
-
-def _screen(views: Sequence[View], threshold: float) -> list[tuple[View, View]]:
-    """The pairs that, on a subsample, show an empty cell that should be full or one value for each level."""
-    if len(views) < 2:
-        return []
-    total = len(views[0].codes)
-    rows = np.random.default_rng(0).permutation(total)[: min(20_000, max(1000, 2 * SCREEN_WORK // len(views) ** 2))]
-    sizes = np.array([view.size + 1 for view in views])
-    starts = np.append(0, np.cumsum(sizes))
-    codes = np.column_stack([view.codes[rows] for view in views]) + starts[:-1]
-    scored = []
-    for k, view in enumerate(views[:-1]):
-        first = max(k + 1, int(np.searchsorted(-sizes, -(MAX_CELLS // view.size))))
-        if first == len(views):
-            continue
-        edges, width = starts[first:-1] - starts[first], starts[-1] - starts[first]
-        own = view.codes[rows]
-        cells = codes[own < view.size, first:] + (own[own < view.size] * width - starts[first])[:, None]
-        counts = np.bincount(cells.ravel(), minlength=view.size * width).reshape(view.size, width)
-        counts[:, edges + sizes[first:] - 1] = 0
-        by_row, by_column = np.add.reduceat(counts, edges, axis=1), counts.sum(axis=0)
-        joint = np.maximum(by_row.sum(axis=0), 1)
-        emptiest = (np.repeat(by_row, sizes[first:], axis=1) * (counts == 0)).max(axis=0) * by_column
-        expected = np.maximum.reduceat(emptiest, edges) / joint * total / len(rows)
-        seen = counts > 0
-        single = (np.add.reduceat(seen, edges, axis=1, dtype=int).max(axis=0) == 1) | (
-            np.maximum.reduceat(seen.sum(axis=0), edges) == 1
-        )
-        for offset in np.flatnonzero(single | (expected >= threshold * (1 if total == len(rows) else 0.5))):
-            if views[first + offset].variable != view.variable:
-                scored.append((not single[offset], -expected[offset], k, first + offset))
-    return [(views[a], views[b]) for *_, a, b in sorted(scored)[:MAX_VERIFIED]]
 
 
 def _determines(counts: Indices, threshold: float) -> bool:
@@ -111,25 +85,40 @@ def _determines(counts: Indices, threshold: float) -> bool:
 
 def _mapping(source: View, target: View, partners: Flags, counts: Indices) -> Pairing:
     """A determination, which leaves open what gaps have kept the table from showing."""
-    allowed = partners.copy()
+    allowed = np.pad(partners, (0, 1))
     unmatched = ~partners.any(axis=1)
-    allowed[unmatched] = True
+    allowed[np.append(unmatched, True)] = True
     # A common level that is never seen beside the source occurs where the source does not apply.
     overall = np.bincount(target.codes, minlength=target.size + 1)[:-1]
     common = overall * counts.sum() / max(overall.sum(), 1) > STRAY_ROWS
-    allowed[:, ~counts.any(axis=0) & (overall > 0) & (common | ~unmatched.any())] = True
-    return Pairing(source.axis, target.axis, allowed, determines=True)
+    allowed[:, :-1] |= ~counts.any(axis=0) & (overall > 0) & (common | ~(unmatched.any() | (source.of == "repeats")))
+    return Pairing(source.axis, target.axis, allowed[np.ix_(source.spread, target.spread)], determines=True)
 
 
 def _never_together(counts: Indices, rows_ordered: bool, columns_ordered: bool, threshold: float) -> Flags:
     """Empty cells that would be full by chance, and around which the counts do not merely thin out."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
     empty = (counts == 0) & (expected >= threshold)
-    if not empty.any():
-        return empty
+    near_misses = (counts > 0) & (counts < NEAR_MISS * expected)
+    near_misses &= empty.any(axis=0) | empty.any(axis=1, keepdims=True)
+    if empty.sum() <= 2 * near_misses.sum():
+        return np.zeros_like(empty)
     across = _sharp(counts, expected, columns_ordered)
     down = _sharp(counts.T, expected.T, rows_ordered)
-    return np.asarray(empty & across[:, None] & down)
+    sharp = across[:, None] & down
+    if (empty & sharp).any():
+        # In a table that is known to have laws, the only candidates are its own cells.
+        empty = (counts == 0) & (expected >= needed(counts.size, least=0))
+    return np.asarray(empty & sharp)
+
+
+def _present_near_zero(column: Floats, other: View) -> Flags:
+    """The classes that occur as usual beside the smallest numbers, so that their absence at zero is a break."""
+    both = ~np.isnan(column) & (other.codes < other.size)
+    sizes, codes = np.abs(column[both]), other.codes[both]
+    near = (sizes > 0) & (sizes <= np.quantile(sizes[sizes > 0], 0.1))
+    expected = near.mean() * np.bincount(codes, minlength=other.size)
+    return np.asarray(np.bincount(codes[near], minlength=other.size) >= NEAR_MISS * expected)
 
 
 def _sharp(counts: Indices, expected: Floats, ordered: bool) -> Flags:
@@ -145,7 +134,7 @@ def _sharp(counts: Indices, expected: Floats, ordered: bool) -> Flags:
 
 def _follows(rule: Pairing, others: Sequence[Rule], values: Floats, variables: Sequence[Variable]) -> bool:
     """Whether other rules on the same two variables forbid all that this one does."""
-    others = [other for other in others if set(other.members) == set(rule.members)]
+    others = [other for other in others if set(other.members) >= set(rule.members)]
     if not others:
         return False
     first, second = (_examples(axis, values, variables) for axis in (rule.first, rule.second))
@@ -153,14 +142,25 @@ def _follows(rule: Pairing, others: Sequence[Rule], values: Floats, variables: S
     grid[:, rule.members[0]], grid[:, rule.members[1]] = np.repeat(first, len(second)), np.tile(second, len(first))
     remaining = rule.broken(grid, variables)
     for other in others:
-        remaining &= ~other.broken(grid, variables)
+        if isinstance(other, Linear) and len(other.members) > 2:
+            remaining &= _within_reach(other, rule.members, grid, values)
+        else:
+            remaining &= ~other.broken(grid, variables)
     return not remaining.any()
 
 
+def _within_reach(equation: Linear, pair: Sequence[int], grid: Floats, values: Floats) -> Flags:
+    """The rows of the grid for which the equation's other terms, within their ranges, can make up the rest."""
+    weights = dict(zip(equation.members, equation.weights, strict=True))
+    rest = equation.constant - sum(weights.pop(j) * grid[:, j] for j in pair)
+    terms = values[:, list(weights)] * list(weights.values())
+    return np.asarray((np.nanmin(terms, axis=0).sum() <= rest) & (rest <= np.nanmax(terms, axis=0).sum()))
+
+
 def _examples(axis: Axis, values: Floats, variables: Sequence[Variable]) -> Floats:
-    """The support, or zero and the observed values nearest to it and farthest from it."""
+    """The support, or the cuts and the observed values nearest to them and farthest from them."""
     if support := variables[axis.variable].support:
         return np.array(support)
     seen = np.unique(values[:, axis.variable][~np.isnan(values[:, axis.variable])])
-    zero = int(np.searchsorted(seen, 0))
-    return np.asarray(seen[np.clip([0, zero - 1, zero, zero + 1, len(seen)], 0, len(seen) - 1)])
+    around = np.append(np.searchsorted(seen, axis.cuts)[:, None] + [-1, 0, 1], [0, len(seen)])
+    return np.unique(seen[np.clip(around, 0, len(seen) - 1)])

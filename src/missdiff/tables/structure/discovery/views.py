@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,17 +10,19 @@ from missdiff.tables.structure.rules import Axis
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
 
 LEAST_ZEROS = 5
+MAX_REPEATED = 200
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A variable's levels, or whether it is zero.
+    """A variable's levels, whether it is zero, or which of its often repeated numbers it is.
 
     Attributes:
-        codes: The class in each row, with `size` for a gap.
-        spread: For each class of `axis`, the class of the view that it falls in.
+        codes: The class in each row, with `size` for a gap or for a number that seldom repeats.
+        spread: The same for each class of `axis`.
     """
 
+    of: Literal["levels", "zero", "repeats"]
     axis: Axis
     codes: Indices
     size: int
@@ -30,22 +33,18 @@ class View:
     def variable(self) -> int:
         return self.axis.variable
 
-    @property
-    def is_zero(self) -> bool:
-        return bool(self.axis.cuts)
-
     def on_axis(self, classes: Flags) -> Flags:
-        return classes[self.spread]
+        return np.append(classes, False)[self.spread]
 
 
 def level_view(values: Floats, variables: Sequence[Variable], variable: int) -> View:
     axis, size = Axis(variable), len(variables[variable].support)
     codes = axis.read(values, variables)
     ordered = variables[variable].kind != "category" and size > 2
-    return View(axis, np.where(codes < 0, size, codes), size, np.arange(size), ordered)
+    return View("levels", axis, np.where(codes < 0, size, codes), size, np.arange(size), ordered)
 
 
-def views_of(values: Floats, variables: Sequence[Variable], columns: Sequence[int]) -> list[View]:
+def level_and_zero_views(values: Floats, variables: Sequence[Variable], columns: Sequence[int]) -> list[View]:
     views = []
     for j in columns:
         variable, column = variables[j], values[:, j]
@@ -54,7 +53,24 @@ def views_of(values: Floats, variables: Sequence[Variable], columns: Sequence[in
         if variable.kind == "number" and len(variable.support) != 2 and (column == 0).sum() >= LEAST_ZEROS:
             codes = np.where(np.isnan(column), 2, column != 0)
             if (codes == 1).any():
-                views.append(View(Axis(j, (0.0,)), codes, 2, np.array([1, 0, 1]), ordered=False))
+                views.append(View("zero", Axis(j, (0.0,)), codes, 2, np.array([1, 0, 1]), ordered=False))
+    return views
+
+
+def repeat_views(values: Floats, variables: Sequence[Variable], columns: Sequence[int], rare: int) -> list[View]:
+    """Numbers without a support that nearly always take one of some values, such as codes and days of the month."""
+    views = []
+    for j in columns:
+        if variables[j].support or len(np.unique(values[: 10 * MAX_REPEATED, j])) > 2 * MAX_REPEATED:
+            continue
+        distinct, counts = np.unique(values[:, j][~np.isnan(values[:, j])], return_counts=True)
+        common = counts >= max(rare, 2)
+        size = int(common.sum())
+        if 2 < size <= MAX_REPEATED and counts[common].sum() >= 0.9 * counts.sum():
+            axis = Axis(j, tuple(distinct[common].tolist()))
+            spread = np.full(2 * size + 1, size)
+            spread[1::2] = np.arange(size)
+            views.append(View("repeats", axis, spread[axis.read(values, variables)], size, spread, ordered=True))
     return views
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from missdiff.tables.structure.enforcement.domains import Domain, Scale, pack, unpack
 from missdiff.tables.structure.enforcement.narrowing import Arc, Balance, arcs, consequences
-from missdiff.tables.structure.gates import Gate, closed_rows
+from missdiff.tables.structure.gates import Gate, closed_cells, closed_rows
 from missdiff.tables.structure.rules import Linear, Pairing, Rule
 from missdiff.tables.variable import Flags, Floats, Indices, Limits, Variable
 
@@ -45,8 +45,7 @@ class Constraints:
         for axis in (axis for rule in pairings for axis in (rule.first, rule.second)):
             cuts[axis.variable].update(axis.cuts)
         self._scales = {j: Scale(variables[j], cuts[j], ranges[1, j] - ranges[0, j]) for j in cuts}
-        self._paired = {j for rule in pairings for j in rule.members}
-        self._has_holes = self._paired | {j for rule in linear if self._is_on_grid(rule) for j in rule.members}
+        self._in_grid_equation = {j for rule in linear if self._is_on_grid(rule) for j in rule.members}
 
         # A consequence of a rule on a gated variable would outlast that rule in the rows where the gate is closed.
         self._gated = {j for gate in gates for j in gate.dependents}
@@ -64,6 +63,10 @@ class Constraints:
     def is_free(self, variable: int) -> bool:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
         return variable not in self._scales
+
+    def inapplicable(self, values: Floats) -> Flags:
+        """The cells whose gate is known to be closed."""
+        return closed_cells(self._gates, closed_rows(self._gates, values, self._variables), values.shape)
 
     def limits(self, variable: int, values: Floats) -> Limits:
         """What the variable may be in each row of `values`, which has NaN where a cell is still unknown."""
@@ -94,10 +97,14 @@ class Constraints:
 
         With `y = 2 * x + 1` on whole numbers, an even `y` is inside its bounds and yet leaves no `x`.
         """
-        if variable not in self._has_holes or self._variables[variable].kind != "number" or not len(drawn):
+        if self.is_free(variable) or self._variables[variable].kind != "number" or not len(drawn):
             return drawn
         scale = self._scales[variable]
-        if scale.variable.support and np.isin(drawn, scale.starts).all() and not self._in_equation(variable):
+        if scale.step:
+            # A mean would be rounded only when it is written, too late for the rules.
+            drawn = scale.tidy(np.rint(drawn / scale.step) * scale.step)
+        plain = np.isin(drawn, scale.starts).all() if scale.variable.support else scale.size == 1
+        if plain and variable not in self._in_grid_equation:
             return drawn
         misses = np.flatnonzero(self._solve(variable, values, Leeway.NONE, (drawn, drawn))[1])
         if not len(misses):
@@ -117,9 +124,6 @@ class Constraints:
                 stuck = self._solve(variable, values, Leeway.WITHHELD)[0].stuck & unknown
                 if stuck.any():
                     yield variable, stuck
-
-    def _in_equation(self, variable: int) -> bool:
-        return any(isinstance(step, Balance) and step.rule.relation == "=" for step in self._steps_into[variable])
 
     def _solve(
         self, variable: int, values: Floats, leeway: Leeway, within: tuple[Floats, Floats] | None = None
@@ -152,7 +156,7 @@ class Constraints:
         return target, stuck
 
     def _gather(self, variable: int, values: Floats, leeway: Leeway) -> tuple[dict[int, Domain], list[Arc | Balance]]:
-        """The domains and steps that can reach the variable, the farthest steps first. Known columns stop the search."""
+        """The domains and steps that reach the variable, the farthest first. Known columns stop the search."""
         closed: list[Flags] = []
 
         def domain_of(j: int) -> Domain:
