@@ -17,9 +17,9 @@ def main() -> None:
         for name, gaps in table.isna().items():
             table.loc[gaps, name] = rng.choice(table.loc[~gaps, name], gaps.sum())
         model = GaussianCopulaSynthesizer(Metadata.load_from_dict({"tables": {"table": {"columns": columns}}}))
-        model.fit(table)
+        model.fit({"table": table})
     with run.timed("sample"):
-        synthetic = model.sample(len(table))
+        synthetic = model.sample(len(table))["table"]
     run.write("synthetic", synthetic)
     run.finish("sdv")
 

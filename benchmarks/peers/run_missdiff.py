@@ -13,10 +13,7 @@ def main() -> None:
     parser.add_argument("--method", default="unmask")
     parser.add_argument("--effort", type=float, default=1.0)
     run = Run(parser)
-    # Every hidden cell of a task has a true value, so none may be left as "not applicable".
-    model = MissDiff(
-        run.options.method, not_applicable=False, effort=run.options.effort, device="cpu", random_state=SEED
-    )
+    model = MissDiff(run.options.method, effort=run.options.effort, device="cpu", random_state=SEED)
     with run.timed("fit"):
         model.fit(run.table)
     with run.timed("sample"):

@@ -84,6 +84,19 @@ def test_a_holdout_with_gaps_gives_nothing_away():
     assert scores["utility"] == pytest.approx(scores["utility_of_real"], abs=0.04)
 
 
+@pytest.mark.parametrize("rates", [(0.4, 0.05), (0.05, 0.4)])
+def test_the_side_with_fewer_gaps_is_not_taken_for_the_nearer(rates):
+    real, holdout = (hide_cells(people(seed), rate, random_state=seed) for seed, rate in enumerate(rates))
+    assert Comparison(real, people(2), holdout=holdout).nearer_to_training() == pytest.approx(0.5, abs=0.07)
+
+
+def test_withheld_labels_are_no_error():
+    real = pd.DataFrame({"job": ["clerk"] * 300 + ["nurse"] * 80 + ["diver", "judge"] * 10})
+    synthetic = real.replace({"diver": "(other)", "judge": "(other)"})
+    assert Comparison(real, synthetic, rare=20).column_shapes()["job"] == 0
+    assert Comparison(real, synthetic).column_shapes()["job"] == pytest.approx(0.05)
+
+
 def test_copies_lie_nearer_to_the_training_rows():
     assert Comparison(people(0), people(0), holdout=people(1)).nearer_to_training() > 0.99
 

@@ -19,7 +19,8 @@ def detection_auc(real: Floats, synthetic: Floats, categorical: Flags, people: I
     """
     rows = np.vstack([real, synthetic])
     is_synthetic = np.repeat([0.0, 1.0], len(real))
-    folds = np.tile(np.unique(people, return_inverse=True)[1] % _FOLDS, 2)
+    distinct, person = np.unique(people, return_inverse=True)
+    folds = np.tile((person if len(distinct) >= _FOLDS else np.arange(len(real))) % _FOLDS, 2)
     scores = [
         predictive_score(rows[~held], is_synthetic[~held], rows[held], is_synthetic[held], categorical, "auc")
         for held in (folds == fold for fold in range(_FOLDS))
@@ -39,6 +40,7 @@ def predictive_score(x: Floats, y: Floats, test_x: Floats, test_y: Floats, categ
     if varied.any() and np.ptp(y) > 0:
         model = (HistGradientBoostingRegressor if metric == "r2" else HistGradientBoostingClassifier)(
             max_iter=_TREES,
+            max_leaf_nodes=int(np.clip(len(x) // 150, 4, 31)),
             min_samples_leaf=int(np.clip(len(x) // 20, 2, 20)),
             # Without a penalty, the leaves of a rare class run away and take the other classes with them.
             l2_regularization=1.0,
@@ -53,5 +55,6 @@ def predictive_score(x: Floats, y: Floats, test_x: Floats, test_y: Floats, categ
         return float(r2_score(test_y, model.fit(x, y).predict(test_x)))
     if metric == "accuracy":
         return float(np.mean(model.fit(x, y).predict(test_x) == test_y))
-    positive = test_y.max()
+    classes, counts = np.unique(test_y, return_counts=True)
+    positive = classes[counts.argmax()]
     return float(roc_auc_score(test_y == positive, model.fit(x, y == positive).predict_proba(test_x)[:, -1]))

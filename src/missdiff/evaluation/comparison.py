@@ -44,6 +44,7 @@ class Comparison:
         synthetic: Rows with the same columns, from any tool.
         holdout: Real rows that the model never saw. Without them, copying the real rows would score well.
         columns: Kinds of columns, as for `MissDiff`.
+        rare: As the model had it, so that the labels that it shows as "(other)" are not counted as errors.
         random_state: The same seed gives the same scores.
 
     Attributes:
@@ -63,10 +64,11 @@ class Comparison:
         *,
         holdout: Any = None,
         columns: Mapping[Any, str] | None = None,
+        rare: int = 5,
         random_state: int | None = 0,
     ) -> None:
         frame = to_pandas(real)[0]
-        self.encoding = Encoding(frame, columns)
+        self.encoding = Encoding(frame, columns, rare)
         self.real = self._matrix(frame, "real")
         self.synthetic = self._matrix(synthetic, "synthetic")
         self.holdout = None if holdout is None else self._matrix(holdout, "holdout")
@@ -125,11 +127,11 @@ class Comparison:
         count = min(len(self.real), len(self.holdout), _DETECTION_ROWS)
         probes = some_rows(self.synthetic, _PROBES, rng)
         # The two sides must be alike in size and in gaps, or the fuller one would be nearer to everything.
-        holdout = self.holdout if np.isnan(self.holdout).any() else self._with_gaps_like(self.real, self.holdout, rng)
-        seen, unseen = (
-            nearest_distances(probes, some_rows(side, count, rng), self.real, self.encoding.categorical)
-            for side in (self.real, holdout)
-        )
+        sides = [
+            some_rows(self._with_gaps_like(other, side, rng), count, rng)
+            for side, other in ((self.real, self.holdout), (self.holdout, self.real))
+        ]
+        seen, unseen = (nearest_distances(probes, side, self.real, self.encoding.categorical) for side in sides)
         return float(np.mean(np.sign(unseen - seen) + 1) / 2)
 
     def scores(self, target: Hashable | None = None) -> dict[str, float]:

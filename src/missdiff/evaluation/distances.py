@@ -26,7 +26,7 @@ def nearest_distances(probes: Floats, rows: Floats, real: Floats, categorical: F
             apart[np.isnan(apart)] = _GAP_DISTANCE
             total += apart
         nearest.append(total.min(axis=1))
-    return np.concatenate(nearest).astype(float) / len(categorical)
+    return np.asarray(np.concatenate(nearest) / len(categorical), dtype=float)
 
 
 def _ranked(values: Floats, real: Floats, categorical: Flags) -> np.ndarray:

@@ -25,8 +25,8 @@ class Encoding:
         categorical: Which of them hold codes of levels, and not numbers.
     """
 
-    def __init__(self, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None) -> None:
-        self.schema = Schema.infer(frame, columns)
+    def __init__(self, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None, rare: int = 5) -> None:
+        self.schema = Schema.infer(frame, columns, rare)
         self.positions = np.flatnonzero([column.modelled for column in self.schema.descriptions()])
         if not len(self.positions):
             raise MissDiffError(
@@ -44,7 +44,7 @@ class Encoding:
             if position not in found:
                 raise MissDiffError(f"The {role} table lacks the column {label!r}. Give all tables the same columns.")
         values = self.schema.encode(frame)
-        present = frame.notna().to_numpy()[:, [found[position] for position in self.positions]]
+        present = frame.notna().to_numpy()[:, [found[position] for position in self.positions.tolist()]]
         unseen = np.isnan(values) & present & self.categorical
         return np.where(unseen, [len(variable.support) for variable in self.schema.variables], values)
 

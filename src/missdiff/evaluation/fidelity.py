@@ -1,4 +1,4 @@
-"""Errors in single columns and in pairs of columns. Each is one minus the score of the same name in SDMetrics."""
+"""Errors in single columns and in pairs of columns, after the column shapes and pair trends of SDMetrics."""
 
 from itertools import combinations
 

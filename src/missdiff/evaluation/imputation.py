@@ -110,7 +110,8 @@ def _distance(a: Floats, b: Floats, number: np.ndarray) -> Floats:
 
 def _consensus(drawn: Floats, number: np.ndarray) -> Floats:
     votes = np.array([(drawn == draw).sum(axis=0) for draw in drawn])
-    return np.where(number, drawn.mean(axis=0), drawn[votes.argmax(axis=0), np.arange(drawn.shape[1])])
+    commonest = np.take_along_axis(drawn, votes.argmax(axis=0, keepdims=True), axis=0)[0]
+    return np.asarray(np.where(number, drawn.mean(axis=0), commonest))
 
 
 def _fair_score(drawn: Floats, actual: Floats, number: np.ndarray) -> Floats:
