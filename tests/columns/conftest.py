@@ -64,6 +64,7 @@ MODELLED = {
     "sparse": lambda rng, n: cents(rng, n).astype("Sparse[float]"),
     "decimals": decimals,
     "arrow decimals": arrow(decimals, pa.decimal128(9, 2)),
+    "wide decimals": arrow(decimals, pa.decimal128(38, 18)),
     "arrow ints": arrow(whole, pa.int32()),
     "arrow floats": arrow(cents, pa.float32()),
     "bool": lambda rng, n: labels(rng, n, True, False).astype(bool),

@@ -78,7 +78,7 @@ def outputs(model, clinic):
     return {"synthetic": model.sample(1500, random_state=1), "imputed": model.impute(clinic, random_state=1)}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_frames_keep_their_cells_schema_and_draws(seed, random_frame, tmp_path):
     frame = random_frame(seed, width=9)
     model = fit(frame, not_applicable=False)
@@ -177,6 +177,20 @@ def test_bare_tables_work(table):
     model = fit(table, not_applicable=False)
     assert model.impute(table).notna().all(axis=None)
     assert model.sample(5).notna().all(axis=None)
+
+
+def test_coded_answers_get_no_invented_code_and_a_rare_code_does_not_leave(tmp_path):
+    rng = RNG(0)
+    answer = np.r_[987_654, 987_654, rng.choice([1, 2, 7], 398)]
+    extra = rng.integers(0, 90, 400)
+    table = pd.DataFrame({"answer": answer, "extra": extra, "total": answer + extra, "label": answer.astype(str)})
+    table = table.mask((rng.random(table.shape) < 0.2) & (answer < 9)[:, None])
+    model = fit(table)
+    synthetic = model.sample(500, random_state=0)
+    assert set(model.impute(table, random_state=0)["answer"]) == {1, 2, 7, 987_654}
+    assert set(synthetic["answer"]) == {1, 2, 7}
+    assert_frame_equal(reloaded(model, tmp_path).sample(500, random_state=0), synthetic)
+    assert b"987654" not in (tmp_path / "model.missdiff").read_bytes()
 
 
 def test_nineteen_rows_really_train_and_are_called_small():

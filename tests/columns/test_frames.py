@@ -94,6 +94,15 @@ def test_numpy(array):
     assert filled.tolist() == [array[0].tolist(), [array[1, 0], array[0, 1]]]
 
 
+@pytest.mark.parametrize("key", [pa.uuid(), pa.binary(16), pa.binary(5)], ids=str)
+def test_binary_keys_get_placeholders_of_their_type(key):
+    table = pa.table({"x": pa.array([bytes([row]) * key.byte_width for row in range(30)], key)})
+    filled, synthetic = through(table)
+    assert filled == table
+    assert synthetic.schema == table.schema
+    assert len({*synthetic["x"].to_pylist(), *table["x"].to_pylist()}) == 60
+
+
 def test_an_enum_loses_its_rare_labels_in_synthetic_rows_only():
     table = pl.DataFrame({"x": ["a"] * 200 + ["Zebulon"]}, schema={"x": pl.Enum(["a", "Zebulon", "unused"])})
     filled, synthetic = through(table)
@@ -107,6 +116,7 @@ def test_an_enum_loses_its_rare_labels_in_synthetic_rows_only():
         ("table.csv", "got str"),
         (pd.Series([1]), "to_frame"),
         (POLARS.lazy(), "collect"),
+        (pl.DataFrame({"x": pl.Series([object()], dtype=pl.Object)}), "'x' has the type Object"),
         (np.zeros(3), r"shape is \(3,\)"),
     ],
 )

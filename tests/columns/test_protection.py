@@ -169,9 +169,17 @@ def test_a_few_doctors_are_not_the_people_in_the_rows():
     assert Schema.infer(frame).people(frame) is None
 
 
-@pytest.mark.parametrize("planted", [37.125, 98_765.0])
-def test_a_rare_number_is_not_saved(planted):
+@pytest.mark.parametrize("planted", [-4321.0, 37.125, 98_765.0])
+def test_a_rare_number_is_not_saved(planted, reloaded):
     frame = pd.DataFrame({"x": [0.0, 10.0, 100.0] * 50 + [planted]})
     schema = Schema.infer(frame)
     assert schema.encode(frame)[-1, 0] == planted
     assert str(planted) not in saved(schema)
+    live, loaded = schema.variables[0], reloaded(schema).variables[0]
+    assert [live.support[position] for position in live.withheld] == [planted]
+    assert np.delete(loaded.support, loaded.withheld).tolist() == [0, 10, 100]
+    assert (np.diff(loaded.support) > 0).all()
+
+
+def test_a_count_with_a_rare_end_is_trimmed_like_any_number():
+    assert Schema.infer(pd.DataFrame({"x": [0, 1, 2] * 50 + [3]})).variables[0].support == ()

@@ -74,7 +74,7 @@ def to_pandas(table: Any) -> tuple[pd.DataFrame, Container]:
     # Whoever has a polars frame has imported polars.
     polars = sys.modules.get("polars")
     if polars and isinstance(table, polars.DataFrame):
-        return _from_arrow(table.to_arrow(), "polars")
+        return _from_polars(table)
     remedies = {
         "LazyFrame": "Call .collect() on it first.",
         "Series": "Call .to_frame() on it first.",
@@ -86,21 +86,35 @@ def to_pandas(table: Any) -> tuple[pd.DataFrame, Container]:
 
 
 def _from_numpy(array: Any) -> tuple[pd.DataFrame, Container]:
-    if array.ndim != 2:
+    if array.ndim != 2 or array.dtype.names:
         raise MissDiffError(
             f"Expected an array of rows and columns, but its shape is {array.shape}. "
             "For one column, use array.reshape(-1, 1); for records, pandas.DataFrame(array)."
         )
-    return pd.DataFrame(array), Container("numpy", dtype=array.dtype.str)
+    return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False)), Container(
+        "numpy", dtype=array.dtype.str
+    )
+
+
+def _from_polars(table: Any) -> tuple[pd.DataFrame, Container]:
+    for name, dtype in table.schema.items():
+        if str(dtype) in ("Object", "Int128", "UInt128"):
+            raise MissDiffError(f"Column {name!r} has the type {dtype}, which Arrow lacks. Cast it or drop it first.")
+    return _from_arrow(table.to_arrow(), "polars")
 
 
 def _from_arrow(table: Any, library: str) -> tuple[pd.DataFrame, Container]:
-    # pandas 2.2 does not take string views.
-    arrays = [cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells for cells in table.columns]
-    columns = [cells.to_pandas(types_mapper=_pandas_dtype) for cells in arrays]
+    columns = [_plain(cells).to_pandas(types_mapper=_pandas_dtype) for cells in table.columns]
     frame = pd.DataFrame(dict(enumerate(columns))).set_axis(table.column_names, axis="columns")
     fields = zip(names_of(table.column_names), table.schema, strict=True)
     return frame, Container(library, tuple((name, field.type, field.nullable) for name, field in fields))
+
+
+def _plain(cells: Any) -> Any:
+    """An extension type such as UUID as what it stores, and string views as strings, which pandas 2.2 needs."""
+    if isinstance(cells.type, pa.BaseExtensionType):
+        return cells.cast(cells.type.storage_type)
+    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
 
 
 def _pandas_dtype(arrow_type: pa.DataType) -> Any:

@@ -60,7 +60,9 @@ class Placeholders:
             digits = _HEX_DIGITS[rng.integers(16, size=(rows, 12))].view("S12").ravel()
             cells = pd.Series(np.char.add("synthetic-", digits.astype(str)), dtype=self.dtype)
         else:
-            keys = np.frombuffer(rng.bytes(16 * rows), dtype="V16").tolist()
+            arrow_type = getattr(self.dtype, "pyarrow_dtype", None)
+            width = arrow_type.byte_width if isinstance(arrow_type, pa.FixedSizeBinaryType) else 16
+            keys = np.frombuffer(rng.bytes(width * rows), dtype=f"V{width}").tolist()
             cells = pd.Series(keys if self.form == "bytes" else [UUID(bytes=key) for key in keys], dtype=self.dtype)
         return cells.astype("category") if self.categorical else cells
 

@@ -34,21 +34,25 @@ class Quantity:
         if len(distinct) > max(1, min(_LARGEST_SUPPORT, observed.sum() / _ROWS_PER_SUPPORT_VALUE)):
             return cls(variable, scale)
         rare = rarity.of(np.where(observed, np.searchsorted(distinct, values), -1), len(distinct))
-        if rare[0] or rare[-1]:
-            # A rare extreme is protected as in any other number, by stopping short of it.
-            return cls(variable, scale)
-        # That 4 lies between 3 and 5 tells nothing about anybody.
-        evenly_spaced = np.allclose(np.diff(distinct), step, atol=0)
-        withheld = () if evenly_spaced else tuple(np.flatnonzero(rare).tolist())
+        if np.allclose(np.diff(distinct), step, atol=0):
+            # On a full grid, that 4 lies between 3 and 5 tells nothing about anybody, and a rare end is protected as
+            # in any other number, by stopping short of it. Codes such as 1, 2, 7, 9 have no values in between.
+            if rare[0] or rare[-1]:
+                return cls(variable, scale)
+            rare[:] = False
+        withheld = tuple(np.flatnonzero(rare).tolist())
         return cls(replace(variable, support=tuple(distinct.tolist()), withheld=withheld), scale)
 
     def forgetting(self) -> "Quantity":
-        """The same, with each withheld value replaced by a point between its neighbours."""
+        """The same, with each withheld value replaced by one that follows from the kept values alone."""
         if not self.variable.withheld:
             return self
         support = np.array(self.variable.support)
-        kept = np.delete(np.arange(len(support)), self.variable.withheld)
-        stand_ins = np.interp(np.arange(len(support)), kept, support[kept])
+        positions = np.arange(len(support))
+        kept = np.delete(positions, self.variable.withheld)
+        beyond = positions - np.clip(positions, kept[0], kept[-1])
+        spacing = self.variable.step or np.abs(support[kept]).max() or 1
+        stand_ins = np.interp(positions, kept, support[kept]) + beyond * spacing
         return replace(self, variable=replace(self.variable, support=tuple(stand_ins.tolist())))
 
     def encode(self, series: pd.Series) -> Floats:

@@ -62,7 +62,8 @@ class Numbers:
     def of(cls, series: pd.Series) -> "Numbers":
         """The scale of a column that is typed as numbers."""
         if holds(series) == "decimal":
-            exponents = [number.as_tuple().exponent for number in series.dropna().unique() if number.is_finite()]
+            decimals = (Decimal(str(number)) for number in series.dropna().unique())
+            exponents = [int(number.as_tuple().exponent) for number in decimals if number.is_finite()]
             return cls(series.dtype, "decimal", places=max(0, -min(exponents, default=0)))
         if pd.api.types.infer_dtype(series) != "integer":
             return cls(series.dtype)
@@ -106,7 +107,9 @@ class Numbers:
             return pd.Series(self.spelling.spell(values), dtype=self.dtype)
         if self.cell == "decimal":
             codes, numbers = pd.factorize(values)
-            decimals = np.array([Decimal(f"{number:.{self.places}f}") for number in numbers], dtype=object)
+            # By way of the shortest spelling, or 0.1 at 18 places would end in 6.
+            texts = (f"{Decimal(repr(number)):.{self.places}f}" for number in numbers.tolist())
+            decimals = np.array([Decimal(text) for text in texts], dtype=object)
             return pd.Series(decimals[codes], dtype=self.dtype)
         if self.cell == "int":
             return pd.Series(self._integers(np.rint(values)), dtype=self.dtype)

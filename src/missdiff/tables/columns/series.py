@@ -1,6 +1,7 @@
 """What a column's dtype holds, and how to put cells into it without changing it."""
 
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ def holds(series: pd.Series) -> str:
     if isinstance(dtype, pd.PeriodDtype):
         return "period"
     if isinstance(dtype, pd.ArrowDtype):
+        if isinstance(dtype.pyarrow_dtype, pa.BaseExtensionType):
+            return "nested"
         for content, names in _ARROW_TYPES.items():
             if any(getattr(pa.types, f"is_{name}")(dtype.pyarrow_dtype) for name in names):
                 return content
@@ -54,7 +57,7 @@ def holds(series: pd.Series) -> str:
         types = set(map(type, observed))
         if any(kind.__hash__ is None for kind in types):
             return "nested"
-        return "text" if str in types else "other"
+        return "text" if str in types else "decimal" if types <= {Decimal, int, float} else "other"
     return "nested" if dtype.kind == "c" else _NUMPY_KINDS.get(dtype.kind, "other")
 
 
@@ -93,6 +96,8 @@ def numpy_dtype(dtype: Any) -> Any:
 
 def to_arrow(series: pd.Series) -> pa.Array:
     """The cells as one Arrow array, with null for a gap."""
+    if series.dtype == object and pd.api.types.infer_dtype(series) in ("datetime64", "timedelta64"):
+        series = series.infer_objects()
     array = pa.array(series, from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
