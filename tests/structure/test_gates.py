@@ -116,3 +116,13 @@ def test_a_gate_that_is_itself_blank(case, loans):
     out = found.sample(0)
     assert out.rate.isna().equals(out.amount.isna())
     assert 0 < out.rate.isna().mean() < 1
+
+
+def test_blanks_close_a_decisive_gate_unless_the_row_says_otherwise(case, loans):
+    found = case(loans.assign(lender=np.where(loans.has_loan == "yes", "bank", "none")))
+    blank = found.frame[:50].assign(has_loan=None, amount=np.nan, rate=np.nan, lender=None)
+    for seed in range(4):
+        assert (found.impute(seed, blank).has_loan == "no").all()
+        out = found.impute(seed, blank.assign(lender="bank"))
+        assert (out.has_loan == "yes").all()
+        assert out.amount.notna().all()

@@ -20,12 +20,14 @@ class Gate:
         blanks: Variables whose own gaps close the gate. They are among the dependents, and so are never filled.
         telling: Whether blank dependents say anything about a gate that is missing. They do not where the gate and
             its dependents go missing together.
+        decisive: Whether the table has no other cause of blank dependents than this gate's one condition.
     """
 
     dependents: tuple[int, ...]
     conditions: tuple[Condition, ...]
     blanks: tuple[int, ...] = ()
     telling: bool = True
+    decisive: bool = False
 
     @property
     def keepers(self) -> list[int]:
@@ -59,8 +61,11 @@ class Gate:
 
     def rules(self, flag: int) -> list[Pairing]:
         """A closed gate means blank dependents; read backwards, an observed dependent opens the gate."""
-        blank = Condition(Axis(flag), np.array([False, True]))
-        return [Pairing.implication(condition, blank) for condition in self.conditions]
+        return [Pairing.implication(condition, _is_raised(flag)) for condition in self.conditions]
+
+    def presumptions(self, flag: int) -> list[Pairing]:
+        """Blank dependents close a decisive gate, unless the rest of the row says otherwise."""
+        return [Pairing.implication(_is_raised(flag), self.conditions[0])] if self.decisive else []
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -68,6 +73,7 @@ class Gate:
             "conditions": [condition.to_json() for condition in self.conditions],
             "blanks": list(self.blanks),
             "telling": self.telling,
+            "decisive": self.decisive,
         }
 
     @classmethod
@@ -79,7 +85,12 @@ class Gate:
             tuple(Condition.from_json(condition, variables) for condition in data["conditions"]),
             tuple(read_index(j, len(variables)) for j in data["blanks"]),
             bool(data["telling"]),
+            bool(data["decisive"]) and len(data["conditions"]) == 1,
         )
+
+
+def _is_raised(flag: int) -> Condition:
+    return Condition(Axis(flag), np.array([False, True]))
 
 
 def closed_rows(gates: Sequence[Gate], values: Floats, variables: Sequence[Variable]) -> list[Flags]:

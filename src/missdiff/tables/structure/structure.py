@@ -84,7 +84,6 @@ class Structure:
     def constraints(self, ranges: Floats, *, protect: bool) -> Constraints:
         """`ranges` has each variable's usual lowest and highest value; `protect` keeps withheld values out."""
         rules = [public(rule) if protect else rule for rule in self.rules]
-        rules += [rule for k, gate in enumerate(self.gates) for rule in gate.rules(self._width + k)]
         return Constraints(self.variables, rules, self.gates, ranges, protect)
 
     def inapplicable(self, values: Floats) -> Flags:

@@ -15,7 +15,7 @@ from missdiff.tables.variable import Floats, Variable
 
 MAX_TERMS = 13
 SCREEN_CELLS = 1_000_000
-STEP_ROWS = 400
+STEP_CELLS = 75_000
 # Regression steps for the whole table. Every column gets two; the rest go to depth, and then to other starts.
 STEP_BUDGET = 1500
 # A part of a sum of twelve like parts still explains this share of what is left.
@@ -80,7 +80,8 @@ class _Search:
         """For each other column, the share of the residual of chosen[0] on the rest of `chosen` that it leaves."""
         self.steps += 1
         rows = np.flatnonzero(self.known_by_column[chosen].all(axis=0))
-        rows = rows[: int(STEP_ROWS / max(self.known[rows[:50]].mean() if len(rows) else 1, 0.2))]
+        wanted = np.clip(STEP_CELLS // self.known.shape[1], 200, 400)
+        rows = rows[: int(wanted / max(self.known[rows[:50]].mean() if len(rows) else 1, 0.2))]
         scores, known = self.scores[rows], self.known[rows].astype(float)
         basis = np.column_stack([np.ones(len(rows)), scores[:, chosen[1:]], scores[:, chosen[0]]])
         size = basis.shape[1]
@@ -98,12 +99,12 @@ class _Search:
         left = np.full(len(counts), np.inf)
         left[usable] = 1 - shared[usable] ** 2 / (target[usable] * other[usable])
         # A column that shares few rows with the others explains much by chance.
-        return left * (1 + 4 / np.maximum(counts - size, 1))
+        return np.asarray(left * (1 + 4 / np.maximum(counts - size, 1)))
 
 
 def _verify(members: list[int], values: Floats, variables: Sequence[Variable], width: int) -> Linear | None:
     """The relation among some of these columns, with round weights, if all rows keep it and chance would not."""
-    cells = values[np.ix_(np.flatnonzero(all_known(values, members))[:5000], members)]
+    cells = values[np.ix_(np.flatnonzero(all_known(values, members))[:5000], np.array(members))]
     spread = cells.std(axis=0)
     if not spread.all():
         return None
@@ -154,7 +155,7 @@ def _independent(rules: list[Linear], width: int) -> list[Linear]:
     basis = np.zeros((0, width))
     for rule in sorted(dict.fromkeys(rules), key=lambda rule: (len(rule.members), rule.members)):
         vector = np.zeros(width)
-        vector[list(rule.members)] = rule.weights / np.linalg.norm(rule.weights)
+        vector[list(rule.members)] = np.array(rule.weights) / np.linalg.norm(rule.weights)
         vector -= basis.T @ (basis @ vector)
         if (length := np.linalg.norm(vector)) > 1e-9:
             kept.append(rule)

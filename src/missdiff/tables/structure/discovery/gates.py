@@ -140,13 +140,14 @@ def group_gates(gates: Sequence[Gate], values: Floats, variables: Sequence[Varia
     for j in sorted(conditions):
         groups.setdefault(frozenset(conditions[j]), []).append(j)
     grouped = [Gate(tuple(group), tuple(conditions[group[0]].values())) for group in groups.values()]
-    return [replace(gate, telling=_is_telling(gate, values, variables)) for gate in grouped] + [
-        gate for gate in gates if gate.blanks
-    ]
+    return [_read_blanks(gate, values, variables) for gate in grouped] + [gate for gate in gates if gate.blanks]
 
 
-def _is_telling(gate: Gate, values: Floats, variables: Sequence[Variable]) -> bool:
-    """False if the dependents are seldom observed where the gate is missing: then both went missing together."""
-    undecided, shown = gate.undecided(values, variables), ~gate.all_blank(values)
-    expected = undecided.sum() * shown[~undecided].sum() / max((~undecided).sum(), 1)
-    return bool(expected < 3 or shown[undecided].sum() >= expected / 4)
+def _read_blanks(gate: Gate, values: Floats, variables: Sequence[Variable]) -> Gate:
+    """Record how much blank dependents say about the gate in this table."""
+    met, undecided, blank = gate.met(values, variables), gate.undecided(values, variables), gate.all_blank(values)
+    # If the dependents are seldom observed where the gate is missing, both went missing together.
+    expected = undecided.sum() * (~blank & ~undecided).sum() / max((~undecided).sum(), 1)
+    telling = expected < 3 or (~blank & undecided).sum() >= expected / 4
+    decisive = len(gate.conditions) == 1 and met.any() and not (blank & ~met & ~undecided).any()
+    return replace(gate, telling=bool(telling), decisive=bool(decisive))

@@ -32,12 +32,12 @@ def find_pairings(
     rules = _determinations(candidates, values, threshold, follows)
 
     # Of two variables that determine each other, one speaks for both.
-    copies = np.tril(follows & follows.T, -1).any(axis=1)
+    copies = set(np.flatnonzero(np.tril(follows & follows.T, -1).any(axis=1)).tolist())
     compared = {frozenset(rule.members) for rule in known if isinstance(rule, Linear)}
     # Zeros first: they make the plainest rules, and a table of levels is kept only if it forbids more.
     for a, b, counts in sorted(candidates, key=lambda pair: (pair[0].of != "zero") + (pair[1].of != "zero")):
         i, j = a.variable, b.variable
-        if follows[i, j] or follows[j, i] or copies[i] or copies[j] or len(rules) >= MAX_RULES:
+        if follows[i, j] or follows[j, i] or copies & {i, j} or len(rules) >= MAX_RULES:
             continue
         forbidden = _never_together(counts, a.ordered, b.ordered, threshold)
         for view, other, lines in ((a, b, forbidden), (b, a, forbidden.T)):
@@ -102,7 +102,7 @@ def _never_together(counts: Indices, rows_ordered: bool, columns_ordered: bool, 
     near_misses = (counts > 0) & (counts < NEAR_MISS * expected)
     near_misses &= empty.any(axis=0) | empty.any(axis=1, keepdims=True)
     if empty.sum() <= 2 * near_misses.sum():
-        return np.zeros_like(empty)
+        return np.zeros(counts.shape, bool)
     across = _sharp(counts, expected, columns_ordered)
     down = _sharp(counts.T, expected.T, rows_ordered)
     sharp = across[:, None] & down

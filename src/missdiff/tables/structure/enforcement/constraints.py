@@ -20,7 +20,7 @@ class Leeway(IntEnum):
     """What gives way, in this order, in a row where the rules cannot be kept otherwise."""
 
     NONE = 0
-    RANGES = 1
+    RANGES = 1  # and what is only presumed of the gates
     SIGNS = 2
     WITHHELD = 3
 
@@ -38,6 +38,9 @@ class Constraints:
             if protect and not variable.lumped and 0 < len(variable.withheld) < len(variable.support)
         }
         self._permitted_bits = {j: pack(permitted) for j, permitted in self._permitted.items()}
+        flagged = list(enumerate(gates, len(variables) - len(gates)))
+        presumptions = [rule for flag, gate in flagged for rule in gate.presumptions(flag)]
+        rules = [*rules, *(rule for flag, gate in flagged for rule in gate.rules(flag))]
         pairings = [rule for rule in rules if isinstance(rule, Pairing)]
         linear = [rule for rule in rules if isinstance(rule, Linear)]
 
@@ -52,8 +55,9 @@ class Constraints:
         ungated = [rule for rule in linear if self._gated.isdisjoint(rule.members)]
         steps: list[Arc | Balance] = [arc for rule in pairings for arc in arcs(rule, self._scales, variables)]
         steps += [Balance(rule) for rule in (*linear, *consequences(ungated))]
+        self._presumed = [arc for rule in presumptions for arc in arcs(rule, self._scales, variables)]
         self._steps_into: dict[int, list[Arc | Balance]] = defaultdict(list)
-        for step in steps:
+        for step in (*steps, *self._presumed):
             for j in step.outputs:
                 self._steps_into[j].append(step)
 
@@ -175,6 +179,8 @@ class Constraints:
         steps: dict[Arc | Balance, None] = {}
         for reached in queue:
             for step in () if domains[reached].fixed else self._steps_into[reached]:
+                if leeway and step in self._presumed:
+                    continue
                 steps[step] = None
                 for j in step.members:
                     if j not in domains:
