@@ -7,19 +7,43 @@ from missdiff._version import __version__
 from missdiff.errors import MissDiffError, MissDiffWarning
 
 if TYPE_CHECKING:
+    from missdiff.evaluation.report import Report, report
+    from missdiff.inference import Copies, multiple_impute, pool, wald_test
     from missdiff.model import MissDiff
+    from missdiff.sklearn import MissDiffImputer
     from missdiff.tables.files import read_table
     from missdiff.tables.inspection import inspect_table
 
 # Names are imported on first use, so that `missdiff --help` waits for neither pandas nor PyTorch.
 _HOMES = {
+    "Copies": "inference",
     "MissDiff": "model",
+    "MissDiffImputer": "sklearn",
+    "Report": "evaluation.report",
+    "multiple_impute": "inference",
+    "pool": "inference",
+    "report": "evaluation.report",
+    "wald_test": "inference",
     "inspect_table": "tables.inspection",
     "read_table": "tables.files",
 }
 _SUBMODULES = ("evaluation", "spark")
 
-__all__ = ["MissDiff", "MissDiffError", "MissDiffWarning", "__version__", "inspect_table", "read_table"]
+__all__ = [
+    "Copies",
+    "MissDiff",
+    "MissDiffError",
+    "MissDiffImputer",
+    "MissDiffWarning",
+    "Report",
+    "__version__",
+    "inspect_table",
+    "multiple_impute",
+    "pool",
+    "read_table",
+    "report",
+    "wald_test",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from missdiff.diffusion.training import Watch
 from missdiff.errors import MissDiffError, MissDiffWarning
 from missdiff.methods.base import Job, Method
 from missdiff.methods.gap_pattern import GapPattern
+from missdiff.methods.score import Score
 from missdiff.methods.unmask import Unmask
 from missdiff.settings import Progress, Settings
 from missdiff.tables.codecs import Codec, fit_codecs, spans
@@ -23,7 +24,7 @@ from missdiff.tables.schema import Schema
 from missdiff.tables.structure import Constraints, Structure
 from missdiff.tables.variable import Floats
 
-METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask}
+METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask, "score": Score}
 
 SMALL_TABLE_ROWS = 100
 MOST_TRAINING_CELLS = 20_000_000
@@ -80,7 +81,7 @@ def learn(
         find_rules=settings.find_rules and settings.method == "unmask",
         not_applicable=settings.not_applicable,
     )
-    _warn_of_thin_evidence(schema, len(frame))
+    _warn([*schema.warnings(), *structure.warnings], len(frame))
     values = structure.extend(values)
     gaps = int((np.isnan(values) & ~structure.inapplicable(values)).sum())
     codecs = fit_codecs(structure.variables, values, schema.people(frame), settings.rare, rng)
@@ -93,7 +94,17 @@ def learn(
         deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
         progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
     )
-    job = Job(values, weights, codecs, constraints, settings.effort, device, watch, rng)
+    job = Job(
+        values,
+        weights,
+        codecs,
+        constraints,
+        settings.effort,
+        device,
+        watch,
+        rng,
+        members == 1 and not settings.impute_only,
+    )
     # A caller may have switched gradients off for work of their own.
     with torch.inference_mode(False), torch.enable_grad():
         method = METHOD_CLASSES[settings.method].fit(job, settings.method_options)
@@ -103,8 +114,7 @@ def learn(
     return Learned(container, schema, structure, codecs, method, gap_pattern, len(frame), gaps)
 
 
-def _warn_of_thin_evidence(schema: Schema, rows: int) -> None:
-    notices = schema.warnings()
+def _warn(notices: list[str], rows: int) -> None:
     if rows < SMALL_TABLE_ROWS:
         notices = [f"The table is small ({rows} rows), so only its strongest relations can be learned.", *notices]
     for notice in notices:

@@ -19,6 +19,8 @@ from missdiff.tables.variable import Floats
 if TYPE_CHECKING:
     from missdiff.learned import Learned
 
+RULES_IN_A_SUMMARY = 6
+
 
 class MissDiff:
     """A diffusion model of a table, learned from its observed cells alone.
@@ -37,6 +39,7 @@ class MissDiff:
         effort: Training time, relative to the default.
         max_seconds: Shortens the training schedule so that it ends in time. A seed then no longer fixes the result.
         device: "auto", "cpu" or "cuda".
+        impute_only: Skips the half of the training that only serves `sample`.
         random_state: Seeds the fit. `sample` and `impute` take seeds of their own.
         progress: Called with a stage's name, the work done and the work in all.
 
@@ -63,6 +66,7 @@ class MissDiff:
         effort: float = 1.0,
         max_seconds: float | None = None,
         device: str = "auto",
+        impute_only: bool = False,
         random_state: Seed = None,
         progress: Progress | None = None,
     ) -> None:
@@ -76,6 +80,7 @@ class MissDiff:
         self.effort = effort
         self.max_seconds = max_seconds
         self.device = device
+        self.impute_only = impute_only
         self.random_state = random_state
         self.progress = progress
         self._fitted: tuple[Settings, Learned] | None = None
@@ -161,7 +166,9 @@ class MissDiff:
         modelled = sum(column.modelled for column in columns)
         share = "" if modelled == len(columns) else f" of {len(columns)}"
         lines = [f"Learned {modelled}{share} columns from {learned.rows:,} rows with {learned.gaps:,} gaps."]
-        lines += [f"Rule kept: {text}" for text in self.rules_]
+        lines += [f"Rule kept: {text}" for text in self.rules_[:RULES_IN_A_SUMMARY]]
+        if (more := len(self.rules_) - RULES_IN_A_SUMMARY) > 0:
+            lines.append(f"Rules kept besides: {more}. `missdiff inspect` and `rules_` list them all.")
         lines += [f"Not applicable: {text}" for text in learned.structure.gate_texts()]
         lines += learned.schema.withheld_notes()
         if settings.rare > 1 and any(codec.continuous for codec in learned.codecs):

@@ -30,6 +30,7 @@ class Settings:
     effort: float = 1.0
     max_seconds: float | None = None
     device: str = "auto"
+    impute_only: bool = False
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:

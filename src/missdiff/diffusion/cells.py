@@ -7,6 +7,7 @@ normal. Tensors are laid out as (members, features, rows). Members are independe
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -70,6 +71,19 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.slots)
+
+    @cached_property
+    def parts(self) -> list["Layout"]:
+        """A layout for each variable alone."""
+        return [Layout([slot], self.device) for slot in self.slots]
+
+    def group(self, owner: Tensor) -> list[Tensor]:
+        """For each variable, the positions at which `owner` names it."""
+        return list(owner.argsort(stable=True).split(owner.bincount(minlength=len(self)).tolist()))
+
+    def __deepcopy__(self, memo: object) -> "Layout":
+        """Copies of a network share their layout, which never changes."""
+        return self
 
     def scores_of(self, variable: int) -> slice:
         return slice(self.score_start[variable], self.score_start[variable + 1])

@@ -4,6 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from missdiff.knobs import K
+
+# Output layers move more slowly than the rest, which steadies the mixtures.
+HEAD_GAIN = 0.5
+
 
 def random_weight(*shape: int, gain: float = 1.0, generator: torch.Generator) -> nn.Parameter:
     """A matrix, or a stack of them, that maps its second-to-last axis to its last."""
@@ -22,10 +27,13 @@ class Trunk(nn.Module):
         self.value = random_weight(members, depth, width, inner, generator=generator)
         self.back = random_weight(members, depth, inner, width, gain=0.5, generator=generator)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        for gate, value, back in zip(self.gate.unbind(1), self.value.unbind(1), self.back.unbind(1), strict=True):
-            normed = _normalise(hidden)
-            hidden = hidden.baddbmm(functional.silu(normed @ gate) * (normed @ value), back)
+    def forward(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:
+        weights = [(stack if members == slice(None) else stack[members]).unbind(1) for stack in self.parameters()]
+        for gate, value, back in zip(*weights, strict=True):
+            normed = _normalise(hidden) if K("norm", 1) else hidden
+            hidden = hidden.baddbmm(
+                getattr(functional, ["silu", "relu", "hardswish"][K("act", 0)])(normed @ gate) * (normed @ value), back
+            )
         return _normalise(hidden)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from missdiff.knobs import K
 
-LONGEST_ROTATED_SIDE = 600
+LONGEST_ROTATED_SIDE = 100
 
 
 class _Matrix:

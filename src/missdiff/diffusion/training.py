@@ -48,6 +48,12 @@ class Watch:
     deadline: float | None = None
     progress: Callable[[float], None] | None = None
 
+    def stage(self, start: float, end: float) -> "Watch":
+        """For a stage that begins now, and makes up this stretch of the whole."""
+        now, report = time.perf_counter(), self.progress
+        deadline = None if self.deadline is None else now + (self.deadline - now) * (end - start) / (1 - start)
+        return Watch(deadline, report and (lambda done: report(start + (end - start) * done)))
+
 
 def train(network: Network, objective: Objective[Network], schedule: Schedule, watch: Watch) -> int:
     """Leave in `network` the running average of weights that did best on held-out cells. Returns the steps taken."""
@@ -99,7 +105,7 @@ class _Run(Generic[Network]):
         # The best weights are scored again, because a round may change the held-out rows' inputs.
         loss, to_beat = self.objective.held_out_loss(self.average), self.objective.held_out_loss(self.best)
         if K("log", 0):
-            print(self.optimizer.steps, round(time.perf_counter() - self.started, 1), loss.mean(), to_beat.mean())
+            print(self.optimizer.steps, round(time.perf_counter() - self.started, 1), (loss - to_beat).numpy().round(3))
         if not loss.isfinite().all():
             raise MissDiffError(
                 "Training failed: the loss is not finite. Try another seed, and report the table's shape if it recurs."

@@ -31,6 +31,7 @@ class Job:
     device: torch.device
     watch: Watch
     rng: np.random.Generator
+    for_synthesis: bool = True  # False spares the work that only synthetic rows need
 
 
 class Method(Protocol):

@@ -6,15 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from missdiff.diffusion.batches import Batches
 from missdiff.diffusion.cells import Cells
-from missdiff.diffusion.network import Architecture, Conditional, UnmaskNetwork
-from missdiff.diffusion.plan import plan_unmask
-from missdiff.diffusion.reveal import reveal
+from missdiff.diffusion.chain import Chain, ChainShape
+from missdiff.diffusion.heads import Conditional
+from missdiff.diffusion.network import Architecture, UnmaskNetwork
+from missdiff.diffusion.plan import plan_chain, plan_unmask
+from missdiff.diffusion.reveal import follow_chain, reveal
 from missdiff.diffusion.rows import RowSplit
 from missdiff.diffusion.training import train
-from missdiff.diffusion.unmask import UnmaskObjective
+from missdiff.diffusion.unmask import ChainObjective, UnmaskObjective
 from missdiff.errors import MissDiffError
 from missdiff.knobs import K
 from missdiff.methods.base import Job, Tilt, cells_of, generator_from, layout_of, seen_in
@@ -28,8 +31,12 @@ FLOATS_PER_BATCH = 16_000_000
 
 
 class Unmask:
-    def __init__(self, codecs: Sequence[Codec], network: UnmaskNetwork, order: list[int]) -> None:
-        self.codecs, self.network, self.order = codecs, network, order
+    """The any-order network fills gaps. The chain, where the table's shape calls for one, draws synthetic rows."""
+
+    def __init__(
+        self, codecs: Sequence[Codec], network: UnmaskNetwork, order: list[int], chain: Chain | None = None
+    ) -> None:
+        self.codecs, self.network, self.order, self.chain = codecs, network, order, chain
         self.device = network.layout.device
 
     @classmethod
@@ -50,9 +57,17 @@ class Unmask:
             filled = cls(job.codecs, network, order).fill(job.values[rows.cpu().numpy()], job.constraints, job.rng)
             return cells_of(job.codecs, filled, job.device)
 
-        objective = UnmaskObjective(layout, cells, seen, order, RowSplit(weights, generator), plan.batch, refill)
-        train(network, objective, plan.schedule, job.watch)
-        return cls(job.codecs, network, order)
+        batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
+        chain_plan = plan_chain(layout, len(job.values), job.effort) if job.for_synthesis else None
+        train(
+            network, UnmaskObjective(batches, plan.batch), plan.schedule, job.watch.stage(0, 0.5 if chain_plan else 1)
+        )
+        if chain_plan is None:
+            return cls(job.codecs, network, order)
+        chain = Chain(layout, order, chain_plan.shape, generator_from(job.rng))
+        chain.start_from(network.base)
+        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, job.watch.stage(0.5, 1))
+        return cls(job.codecs, network, order, chain)
 
     def fill(
         self, values: Floats, constraints: Constraints, rng: np.random.Generator, tilt: Tilt | None = None
@@ -73,12 +88,19 @@ class Unmask:
             forecast = _forecast(conditional)
             if tilt:
                 forecast = tilt(variable, so_far, forecast)
-            drawn = codec.draw(forecast, constraints.limits(variable, so_far), rng).reshape(len(filled), -1)
+            drawn = codec.draw(forecast, constraints.limits(variable, so_far), rng)
+            drawn = constraints.nearest(variable, so_far, drawn).reshape(len(filled), -1)
             filled[:, at, variable] = drawn
             return cells_of([codec], drawn[..., None], self.device)
 
-        cells = cells_of(self.codecs, values[None], self.device)
-        reveal(self.network, cells, seen_in(values, self.device), self.order, choose)
+        # The chain cannot look ahead, so it takes over only after the last variable that any row knows.
+        known = np.flatnonzero(~np.isnan(values).all(0)[self.order])
+        start = int(known.max(initial=-1)) + 1 if self.chain else len(self.order)
+        cells = cells_of(self.codecs, filled[:1], self.device)
+        reveal(self.network, cells, seen_in(values, self.device), self.order[:start], choose)
+        if self.chain and start < len(self.order):
+            cells = cells_of(self.codecs, filled, self.device) if start else cells
+            follow_chain(self.chain, cells, self.order, start, choose)
         return filled
 
     @torch.no_grad()
@@ -90,12 +112,10 @@ class Unmask:
             cells, seen = cells_of(self.codecs, batch[None], self.device), seen_in(batch, self.device)
             everything, gaps = self.network(cells, seen, exact=True), np.isnan(batch)
             for variable in (j for j in self.order if gaps[:, j].any()):
-                at, numbers = np.flatnonzero(gaps[:, variable]), layout.numbers_of(variable)
-                chance = everything.log_chance[:, layout.classes_of(variable)]
-                forecast = _forecast(Conditional(chance, *(part[:, numbers] for part in everything[1:]))).of_rows(at)
-                batch[at, variable] = self.codecs[variable].best_guess(
-                    forecast, constraints.limits(variable, batch[at])
-                )
+                at = np.flatnonzero(gaps[:, variable])
+                forecast = _forecast(everything.of_variable(layout, variable)).of_rows(at)
+                guess = self.codecs[variable].best_guess(forecast, constraints.limits(variable, batch[at]))
+                batch[at, variable] = constraints.nearest(variable, batch[at], guess)
             filled[rows] = batch
         return filled
 
@@ -108,31 +128,47 @@ class Unmask:
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return {"architecture": asdict(self.network.shape), "order": self.order}, self.network.state_dict()
+        chain_shape = asdict(self.chain.shape) if self.chain else None
+        data = {"architecture": asdict(self.network.shape), "chain": chain_shape, "order": self.order}
+        return data, self._modules().state_dict()
+
+    def _modules(self) -> nn.ModuleDict:
+        return nn.ModuleDict({"network": self.network} | ({"chain": self.chain} if self.chain else {}))
 
     @classmethod
     def restore(
         cls, codecs: Sequence[Codec], data: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
     ) -> Self:
-        shape, order = Architecture(**data["architecture"]), list(data["order"])
-        members, depth, width, inner = tensors["trunk.gate"].shape
-        # Sizes are held against the tensors that are really there before any memory is spent on them.
-        if (
-            (shape.members, shape.depth, shape.width, shape.inner) != (members, depth, width, inner)
-            or shape.factors != tensors["base.loadings"].shape[2]
-            or not (0 < shape.components <= 64 and 0 <= shape.frequencies <= 64)
-            or sorted(order) != list(range(len(codecs)))
-        ):
-            raise ValueError("the network's description does not match its weights")
-        network = UnmaskNetwork(layout_of(codecs, device), shape, torch.Generator())
-        network.load_state_dict(tensors)
-        return cls(codecs, network, order)
+        layout, order = layout_of(codecs, device), list(data["order"])
+        if sorted(order) != list(range(len(codecs))):
+            raise ValueError("the drawing order does not match the columns")
+        shape, chain_shape = Architecture(**data["architecture"]), data["chain"] and ChainShape(**data["chain"])
+        # A size that the tensors at hand could not hold is refused before any memory is spent on it.
+        _check_sizes(shape, tensors["network.trunk.gate"], (shape.members, shape.depth, shape.width, shape.inner))
+        if shape.factors != tensors["network.base.loadings"].shape[2]:
+            raise ValueError("the linear model's description does not match its weights")
+        method = cls(codecs, UnmaskNetwork(layout, shape, torch.Generator()), order)
+        if chain_shape:
+            width = chain_shape.width
+            _check_sizes(chain_shape, tensors["chain.trunk.gate"], (len(codecs), chain_shape.depth, width, width))
+            method.chain = Chain(layout, order, chain_shape, torch.Generator())
+        method._modules().load_state_dict(tensors)
+        return method
+
+
+def _check_sizes(shape: Architecture | ChainShape, trunk: Tensor, expected: tuple[int, ...]) -> None:
+    if (
+        trunk.shape != expected
+        or not trunk.numel()
+        or not (0 < shape.components <= 64 and 0 <= shape.frequencies <= 64)
+    ):
+        raise ValueError("a network's description does not match its weights")
 
 
 def drawing_order(codecs: Sequence[Codec], values: Floats) -> list[int]:
     """The most often observed variables first, since they are the ones that can drive the others' gaps.
 
-    Among variables observed about as often, those with few classes lead: rows then share work for longer.
+    Among variables observed about as often, categories lead, and those with few classes first.
     """
     observed = (~np.isnan(values)).mean(0)
     tier, leader = np.zeros(len(codecs)), 1.0

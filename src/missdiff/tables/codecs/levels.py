@@ -74,15 +74,15 @@ def nearest(support: Floats, column: Floats) -> Indices:
 def _anchors(variable: Variable, shares: Floats, counts: Indices, contrasts: int) -> Floats:
     """Uncorrelated scores of unit variance, through which the linear model sees the levels."""
     common = np.flatnonzero(counts >= min(5, 0.05 * counts.sum() + 1))
+    common = np.setdiff1d(common, variable.withheld)
     if len(common) < 2:
         return np.zeros((len(shares), 0))
     if variable.kind == "category" and len(shares) > 2:
         chosen = common[np.argsort(-counts[common], kind="stable")][: min(contrasts, len(common) - 1)]
         raw = (np.arange(len(shares))[:, None] == chosen).astype(float)
     elif variable.kind == "number":
-        # Clipping keeps a rare extreme from setting the scale, or from being read back out of a model file.
-        support = np.array(variable.support)
-        raw = np.clip(support, support[common[0]], support[common[-1]])[:, None]
+        # A rare value takes its score from its neighbours, or it could be read back out of a model file.
+        raw = np.interp(np.arange(len(shares)), common, np.array(variable.support)[common])[:, None]
     else:
         raw = ndtri(shares.cumsum() - shares / 2)[:, None]
     raw = raw - shares @ raw

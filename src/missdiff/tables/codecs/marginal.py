@@ -11,7 +11,9 @@ from missdiff.tables.variable import Flags, Floats, Indices, Variable
 MOST_KNOTS = 256
 ROWS_PER_KNOT = 5
 NEIGHBOURS = 6
+MOST_TIES = 500
 FEWEST_ROWS_IN_A_SPIKE = 8
+LEAST_SHARE_OF_A_SPIKE = 0.008  # of the rows that do not hold the commonest value
 # Ranks and a smooth curve weigh the same at this many rows. Ranks fit any shape, but they bend straight relations,
 # which a small table cannot afford to learn again.
 ROWS_TO_TRUST_RANKS = 1500
@@ -26,17 +28,14 @@ def fit_number(variable: Variable, column: Floats, people: Indices | None, rare:
     values, index, counts = np.unique(ordered, return_inverse=True, return_counts=True)
     holders = counts if people is None else np.bincount(np.unique(np.stack([index, person]), axis=1)[0])
 
-    safe = _trimmed_range(ordered, person, rare)
-    is_spike = _find_spikes(values, counts, variable.step, most_spikes) & (holders >= rare)
-    reach = _plausible_range(ordered, variable.step)
-    half = variable.step / 2
-    # The ends of the safe range are knots, so that cutting the map off there leaves the rest as it is.
-    ends = [reach[0] - half, values[0] - half, safe[0] - half, safe[1] + half, values[-1] + half, reach[1] + half]
+    safe, reach = _trimmed_range(ordered, person, rare), _plausible_range(ordered, variable.step)
+    is_tie = _find_ties(values, counts, variable.step) & (holders >= rare)
+    is_spike = _heaviest(is_tie, counts, most_spikes)
     weights = np.where(is_spike, 0.5, counts)
-    knots = np.unique(np.concatenate([ends, _inner_knots(values, weights, safe)]))
+    knots, ranks = _knots(values, weights, is_tie & ~is_spike, safe, reach, variable.step / 2)
 
     smooth = _smooth_scores(np.concatenate([knots, values[is_spike]]), np.clip(ordered, *safe))
-    ranked = _rank_scores(knots, values, counts, weights, is_spike, half)
+    ranked = _rank_scores(knots, ranks, values, counts, weights, is_spike)
     trust = K("trust", None)
     trust = len(ordered) ** 2 / (len(ordered) ** 2 + ROWS_TO_TRUST_RANKS**2) if trust is None else trust
     scores = trust * ranked + (1 - trust) * smooth
@@ -79,33 +78,59 @@ def _plausible_range(ordered: Floats, step: float) -> tuple[float, float]:
     return float(low if positive else max(low - below, floor)), float(min(high + above, ceiling))
 
 
-def _find_spikes(values: Floats, counts: Indices, step: float, most: int) -> Flags:
-    """Values held by far more rows than their neighbours on the grid would suggest."""
-    window = 2 * NEIGHBOURS + 1
-    candidates = np.flatnonzero(counts >= K("spike", FEWEST_ROWS_IN_A_SPIKE))
-    is_spike = np.zeros(len(values), bool)
-    if len(values) < 2 or not len(candidates):
-        return is_spike
-    window = min(window, len(values))
+def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
+    """Values that more rows hold than a smooth distribution, rounded to the step, would put there."""
+    window = min(2 * NEIGHBOURS + 1, len(values))
+    is_tie = np.zeros(len(values), bool)
+    candidates = np.flatnonzero(counts >= ROWS_PER_KNOT)
+    if window < 2:
+        return is_tie
     start = np.clip(candidates - NEIGHBOURS, 0, len(values) - window)
-    spacing = np.diff(sliding_window_view(values, window)[start], axis=1)
-    occupied = np.maximum(spacing.min(1), step) / spacing.mean(1)
+    occupied = step * (window - 1) / (values[start + window - 1] - values[start])
     expected = np.median(sliding_window_view(counts, window)[start], axis=1) * occupied
-    spikes = candidates[counts[candidates] > 2 * expected + 4 * np.sqrt(expected)]
-    is_spike[spikes[np.argsort(-counts[spikes], kind="stable")[:most]]] = True
+    ties = candidates[counts[candidates] > 1.5 * expected + 4 * np.sqrt(expected)]
+    is_tie[ties[np.argsort(-counts[ties], kind="stable")[:MOST_TIES]]] = True
+    return is_tie
+
+
+def _heaviest(is_tie: Flags, counts: Indices, most: int) -> Flags:
+    """The ties that get a class of their own, so that the network can tell them from their neighbours."""
+    least = max(FEWEST_ROWS_IN_A_SPIKE, K("sshare", LEAST_SHARE_OF_A_SPIKE) * (counts.sum() - counts.max()))
+    heavy = np.flatnonzero(is_tie & (counts >= least))
+    is_spike = np.zeros_like(is_tie)
+    is_spike[heavy[np.argsort(-counts[heavy], kind="stable")[:most]]] = True
     return is_spike
 
 
-def _inner_knots(values: Floats, weights: Floats, safe: tuple[float, float]) -> Floats:
-    """Points between neighbouring values, closer together in the tails, with several rows from one to the next."""
-    below = weights.cumsum()[:-1]
-    total = weights.sum()
-    marks = np.sin(np.linspace(0, np.pi / 2, MOST_KNOTS)) ** 2 * total
-    marks = np.unique(np.round(marks / ROWS_PER_KNOT)) * ROWS_PER_KNOT
-    at = np.unique(np.searchsorted(below, marks))
-    at = at[at < len(below)]
-    knots: Floats = (values[at] + values[at + 1]) / 2
-    return knots[(values[at] >= safe[0]) & (values[at + 1] <= safe[1])]
+def _knots(
+    values: Floats, weights: Floats, is_tie: Flags, safe: tuple[float, float], reach: tuple[float, float], half: float
+) -> tuple[Floats, Floats]:
+    """Points of the distribution function: values, and the share of rows below each."""
+    below = np.append(0, weights.cumsum())
+    marks = np.sin(np.linspace(0, np.pi / 2, MOST_KNOTS)) ** 2 * below[-1]
+    low, high = np.searchsorted(values, safe)
+    # Knots lie between neighbouring values, closer together in the tails, and several rows apart.
+    between = np.unique(np.searchsorted(below, np.round(marks / ROWS_PER_KNOT) * ROWS_PER_KNOT))
+    between = between[(between > low) & (between <= high)]
+    between = between[~is_tie[between - 1] & ~is_tie[between]]
+    # A tie has a knot on either side. So has the safe range, which a model file can then cut off cleanly.
+    starts, ends = (
+        np.union1d(np.flatnonzero(is_tie), [0, low]),
+        np.union1d(np.flatnonzero(is_tie), [high, len(values) - 1]),
+    )
+    points = np.unique(
+        np.hstack(
+            [
+                [(values[between - 1] + values[between]) / 2, below[between]],
+                [values[starts] - half, below[starts]],
+                [values[ends] + half, below[ends + 1]],
+                [[reach[0] - half], [-0.24 * (reach[0] < values[0])]],
+                [[reach[1] + half], [below[-1] + 0.24 * (reach[1] > values[-1])]],
+            ]
+        )[::-1],
+        axis=1,
+    )
+    return np.maximum.accumulate(points[1]), (points[0] + 0.25) / (below[-1] + 0.5)
 
 
 def _smooth_scores(points: Floats, trimmed: Floats) -> Floats:
@@ -125,7 +150,7 @@ def _skew(values: Floats) -> float:
 
 
 def _rank_scores(
-    knots: Floats, values: Floats, counts: Indices, weights: Floats, is_spike: Flags, half: float
+    knots: Floats, ranks: Floats, values: Floats, counts: Indices, weights: Floats, is_spike: Flags
 ) -> Floats:
     """Normal scores of the knots, then of the spikes.
 
@@ -135,10 +160,6 @@ def _rank_scores(
     whole = ndtri((counts.cumsum() - counts / 2) / counts.sum())
     centre = np.average(whole, weights=weights)
     spread = max(np.sqrt(np.average((whole - centre) ** 2, weights=weights)), 0.2)
-    below = np.append(0, weights.cumsum())
-    rank = (below[np.searchsorted(values, knots, "left")] + below[np.searchsorted(values, knots, "right")]) / 2
-    scores = ndtri((rank + 0.25) / (below[-1] + 0.5))
-    scores += 0.7 * ((knots > values[-1] + half).astype(float) - (knots < values[0] - half))
-    scores = centre + spread * scores
+    scores = centre + spread * ndtri(ranks)
     at_end = np.isin(values, values[[0, -1]])
     return np.concatenate([scores, np.where(at_end, whole, np.interp(values, knots, scores))[is_spike]])

@@ -90,7 +90,9 @@ class NumberCodec:
 
     def _scores_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         half = self.variable.step / 2
-        return np.interp(low - half, self.knots, self.knot_scores), np.interp(high + half, self.knots, self.knot_scores)
+        # A tie is two knots at one value, and interpolation takes the later. Mirrored, it takes the earlier.
+        floor = np.interp(half - low, -self.knots[::-1], self.knot_scores[::-1])
+        return floor, np.interp(high + half, self.knots, self.knot_scores)
 
     def _round(self, value: Floats) -> Floats:
         step = self.variable.step
