@@ -1,0 +1,185 @@
+"""The paper's method, from values to values."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from missdiff.diffusion.rows import RowSplit
+from missdiff.diffusion.score_kernels import KERNELS
+from missdiff.diffusion.score_loss import WEIGHTINGS, ScoreObjective, Times
+from missdiff.diffusion.score_network import Reading, ScoreNetwork
+from missdiff.diffusion.score_sampler import reverse_sde
+from missdiff.diffusion.score_space import Space
+from missdiff.diffusion.training import Schedule, train
+from missdiff.errors import MissDiffError
+from missdiff.methods.base import Job, Tilt, cells_of, generator_from, layout_of, seen_in
+from missdiff.settings import check_count
+from missdiff.tables.codecs import Codec
+from missdiff.tables.codecs.mixture import Forecast
+from missdiff.tables.structure import Constraints
+from missdiff.tables.variable import Floats, Indices, Limits
+
+FLOATS_PER_BATCH = 400_000  # few enough to stay in the processor's cache
+SMALL_TABLE_ROWS = 5000
+MOST_PASSES = 1000
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `method_options` can set. docs/paper.md explains each."""
+
+    kernel: str = "vp"
+    weighting: str = "plain"
+    steps: int = 20
+    resample: int = 4
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        names = [option.name for option in fields(cls)]
+        if unknown := [name for name in given if name not in names]:
+            raise MissDiffError(f'method="score" has no option {unknown[0]!r}. Choose from: {", ".join(names)}.')
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name, choices in (("kernel", list(KERNELS)), ("weighting", list(WEIGHTINGS))):
+            if (value := getattr(self, name)) not in choices:
+                raise MissDiffError(f"Unknown {name} {value!r}. Choose from: {', '.join(choices)}.")
+        for name, least in (("steps", 5), ("resample", 0)):
+            check_count(name, value := getattr(self, name), least)
+            if value > MOST_PASSES:
+                raise MissDiffError(f"{name} must be at most {MOST_PASSES}, not {value}.")
+
+
+class Score:
+    def __init__(self, codecs: Sequence[Codec], network: ScoreNetwork, options: Options) -> None:
+        self.codecs, self.network, self.options = codecs, network, options
+        self.space, self.device = network.space, network.space.layout.device
+
+    @classmethod
+    def fit(cls, job: Job, options: Mapping[str, Any]) -> Self:
+        chosen = Options.read(options)
+        if len(job.weights) > 1:
+            raise MissDiffError('Multiple imputation needs method="unmask". Leave out the method.')
+        values = _with_stand_ins(job.values, job.constraints, job.rng)
+        cells, seen = cells_of(job.codecs, values[None], job.device), seen_in(values, job.device)[0]
+        space = Space(layout_of(job.codecs, job.device))
+        space.calibrate(cells, seen)
+        small = len(job.values) < SMALL_TABLE_ROWS
+        width, depth, batch, steps = (64, 2, 256, 500) if small else (128, 2, 512, 700)
+        network = ScoreNetwork(space, width, depth, generator_from(job.rng))
+        times = Times(KERNELS[chosen.kernel], WEIGHTINGS[chosen.weighting], job.device)
+        split = RowSplit(torch.from_numpy(job.weights).float().to(job.device), generator_from(job.rng, job.device))
+        # Most of this loss is noise that no network removes, so a round without progress says little.
+        schedule = Schedule(max(20, round(steps * job.effort)), learning_rate=5e-3, weight_decay=0.05, patience=5)
+        train(network, ScoreObjective(space, cells, seen, times, split, batch), schedule, job.watch)
+        return cls(job.codecs, network, chosen)
+
+    def fill(
+        self, values: Floats, constraints: Constraints, rng: np.random.Generator, tilt: Tilt | None = None
+    ) -> Floats:
+        if tilt:
+            raise MissDiffError('A sensitivity analysis needs method="unmask". Leave out the method.')
+        filled, generator, options = values.copy(), generator_from(rng, self.device), self.options
+        kernel = KERNELS[options.kernel]
+        for rows in self._batches(values):
+            known, mask = self._embed(values[rows], generator)
+            x = reverse_sde(
+                self._denoise, kernel, known, mask, generator, steps=options.steps, resample=options.resample
+            )
+            forecasts = map(_with_room_to_move, self._forecasts(self._as_reading(x)), self.codecs)
+            filled[rows] = self._decode(values[rows], list(forecasts), constraints, lambda c, *at: c.draw(*at, rng))
+        return filled[None]
+
+    def best_guess(self, values: Floats, constraints: Constraints) -> Floats:
+        filled = values.copy()
+        for rows in self._batches(values):
+            forecasts = self._forecasts(self.network.guess(*self._embed(values[rows], None)))
+            filled[rows] = self._decode(values[rows], forecasts, constraints, lambda codec, *at: codec.best_guess(*at))
+        return filled
+
+    def _batches(self, values: Floats) -> Iterator[Indices]:
+        """The rows that have a gap, in batches of bounded memory."""
+        rows = np.flatnonzero(np.isnan(values).any(1))
+        floats = FLOATS_PER_BATCH * (1 if self.device.type == "cpu" else 32)
+        size = max(128, floats // sum(self.network.enter.shape[1:]))
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _embed(self, values: Floats, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        cells, seen = cells_of(self.codecs, values[None], self.device), seen_in(values, self.device)[0]
+        return self.space.embed(cells, seen, generator), self.space.mask(seen)
+
+    def _denoise(self, x: Tensor, alpha: float, sigma: float) -> Tensor:
+        return self.network.forward(x / alpha, x.new_tensor(sigma / alpha))
+
+    def _as_reading(self, x: Tensor) -> Reading:
+        """A drawn row, as distributions with no spread."""
+        numbers, blocks = self.space.split(x)
+        return Reading(numbers, torch.full_like(numbers, 1e-6), blocks)
+
+    def _forecasts(self, reading: Reading) -> list[Forecast]:
+        """Each variable's distribution, on the scale of its codec."""
+        space, rows = self.space, reading.mean.shape[1]
+        mean, scale = _floats(space.centre + space.spread * reading.mean), _floats(space.spread * reading.scale)
+        classes = {j: _floats(block) for j, block in space.classes_in(reading.chance).items()}
+        numbers = [space.layout.numbers_of(j) for j in range(len(self.codecs))]
+        return [
+            Forecast(classes.get(j, np.ones((1, rows))), np.ones_like(mean[at]), mean[at], scale[at])
+            for j, at in enumerate(numbers)
+        ]
+
+    def _decode(
+        self,
+        values: Floats,
+        forecasts: Sequence[Forecast],
+        constraints: Constraints,
+        choose: Callable[[Codec, Forecast, Limits], Floats],
+    ) -> Floats:
+        """Fill `values` one variable after another, so that each stays within the limits that the others set."""
+        for variable, (codec, forecast) in enumerate(zip(self.codecs, forecasts, strict=True)):
+            if len(at := np.flatnonzero(np.isnan(values[:, variable]))):
+                so_far = values[at]
+                chosen = choose(codec, forecast.of_rows(at), constraints.limits(variable, so_far))
+                values[at, variable] = constraints.nearest(variable, so_far, chosen)
+        return values
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return asdict(self.options), self.network.state_dict()
+
+    @classmethod
+    def restore(
+        cls, codecs: Sequence[Codec], data: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
+    ) -> Self:
+        _, depth, width, inner = tensors["trunk.gate"].shape
+        if width != inner or not depth:
+            raise ValueError("the network's weights do not fit together")
+        network = ScoreNetwork(Space(layout_of(codecs, device)), width, depth, torch.Generator())
+        network.load_state_dict(tensors)
+        return cls(codecs, network, Options(**data))
+
+
+def _with_stand_ins(values: Floats, constraints: Constraints, rng: np.random.Generator) -> Floats:
+    """Put a random value of its column in each cell that does not apply. It is blanked again in every result.
+
+    As a placeholder it would teach that a complete row, which is what gets drawn, always has its gates open.
+    """
+    values, closed = values.copy(), constraints.inapplicable(values)
+    for column, at in zip(values.T, closed.T, strict=True):
+        if at.any():
+            column[at] = rng.choice(column[~np.isnan(column)], at.sum())
+    return values
+
+
+def _with_room_to_move(drawn: Forecast, codec: Codec) -> Forecast:
+    """Add a remote second choice, for a draw that the limits forbid: a level by its share, or a number close by."""
+    chance = np.arange(len(drawn.chance))[:, None] == drawn.chance.argmax(0)
+    second = np.eye(len(chance), 1) if codec.continuous else codec.shares[:, None]
+    weight, scale = np.vstack([drawn.weight, 1e-9 * drawn.weight]), np.vstack([drawn.scale, 0.3 * drawn.weight])
+    return Forecast(chance + 1e-9 * second, weight, np.vstack([drawn.mean, drawn.mean]), scale)
+
+
+def _floats(tensor: Tensor) -> Floats:
+    return tensor.cpu().double().numpy()
