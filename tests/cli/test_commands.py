@@ -72,6 +72,32 @@ def test_synthesize_a_long_sorted_folder_from_a_sample(missdiff, monkeypatch):
     assert (made["part"] == "a").mean() == pytest.approx(0.5, abs=0.12)
 
 
+def test_copies_are_stacked_below_the_table_with_na_for_its_gaps(missdiff, patients):
+    result = missdiff("impute", patients, "-o", "long.csv", "-m", 3, "--effort", 0.1, "--seed", 5)
+    before, long = cells(patients), pd.read_csv("long.csv", dtype=str, keep_default_na=False, na_values=["NA"])
+    assert long[".imp"].tolist() == [str(number) for number in range(4) for _ in range(200)]
+    assert long[".id"].tolist() == before["id"].tolist() * 4
+    blocks = [block.iloc[:, 2:].reset_index(drop=True) for _, block in long.groupby(".imp")]
+    assert blocks[0].equals(before)
+    assert all(block.notna().all(axis=None) and block.where(before.notna()).equals(before) for block in blocks[1:])
+    assert not blocks[1].equals(blocks[2])
+    assert "3 completed copies" in result.err
+
+
+@pytest.mark.parametrize(("command", "role"), [("synthesize", "synthetic"), ("impute", "imputed")])
+def test_a_report_judges_the_output_and_does_not_change_it(missdiff, patients, command, role):
+    quick = ("--effort", 0.1, "--seed", 0)
+    missdiff(command, patients, "-o", "plain.csv", *quick)
+    result = missdiff(command, patients, "-o", "out.csv", "--report", "during.json", *quick)
+    missdiff("report", patients, f"--{role}", "out.csv", "-o", "after.json")
+    assert result.err.endswith("Wrote the report to during.json.\n")
+    assert Path("out.csv").read_bytes() == Path("plain.csv").read_bytes()
+    for name in ("during.json", "after.json"):
+        found = json.loads(Path(name).read_text())
+        assert found[role]
+        assert found["gaps"]["missing"] == cells(patients).isna().sum().sum()
+
+
 def test_inspect(missdiff, patients):
     found = json.loads(missdiff("inspect", patients, "--json", "--column", "ward=ignore").out)
     gaps = cells(patients).isna()

@@ -69,12 +69,9 @@ def test_semicolons_quotes_and_a_real_999(inspect):
 
 
 def test_a_european_export_with_a_code_for_gaps(missdiff, inspect, rng):
-    rows = [
-        f"{day:02}/03/2004;{hour:02}.00.00;{'-200,0' if (day + hour // 6) % 4 == 0 else f'{rng.integers(1, 9)},{rng.integers(10)}'};"
-        f"{-200 if (day - hour // 6) % 4 == 1 else rng.integers(700, 1500)};;"
-        for day in range(10, 30)
-        for hour in (0, 6, 12, 18)
-    ]
+    gas = rng.permutation([f"{n % 8 + 1},{n % 10}" for n in range(60)] + ["-200,0"] * 20)
+    sensor = rng.permutation([*rng.integers(700, 1500, 60), *[-200] * 20])
+    rows = [f"{10 + n // 4}/03/2004;{n % 4 * 6:02}.00.00;{gas[n]};{sensor[n]};;" for n in range(80)]
     write_lines("t.csv", "Date;Time;CO;S1;;", *rows, ";;;;;", ";;;;;")
     found = inspect("t.csv")
     assert shape(found) == (80, 4, 0)

@@ -14,13 +14,16 @@ from missdiff.cli.options import (
     Output,
     Quiet,
     Reading,
+    ReportFile,
     Rows,
     Seed,
+    Target,
     Training,
     Understanding,
     split_pair,
     with_option_groups,
 )
+from missdiff.errors import MissDiffError
 
 app = typer.Typer(
     add_completion=False,
@@ -53,6 +56,8 @@ def synthesize(
     *,
     rows: Rows = None,
     gaps: Gaps = False,
+    report: ReportFile = None,
+    target: Target = None,
     seed: Seed = None,
     device: Device = "auto",
     quiet: Quiet = False,
@@ -61,10 +66,12 @@ def synthesize(
     training: Training,
 ) -> None:
     """Learn a table and write synthetic rows like it."""
-    from missdiff.cli.jobs import Job
+    from missdiff.cli import sampling
+    from missdiff.cli.job import Job
 
     with open_console(quiet) as console:
-        Job(console, seed, device, reading, understanding, training).synthesize(data, output, rows, gaps)
+        job = Job(console, seed, device, reading, understanding, training)
+        sampling.synthesize(job, data, output, rows, gaps, report, target)
 
 
 @app.command()
@@ -78,6 +85,11 @@ def impute(
     ] = False,
     mark: Annotated[bool, typer.Option("--mark", help="Add columns that say which cells were filled.")] = False,
     model: Annotated[Path | None, typer.Option(help="Use this saved model instead of training one.")] = None,
+    copies: Annotated[
+        int | None,
+        typer.Option("--copies", "-m", min=2, help="Multiple imputation: write this many copies, with .imp and .id."),
+    ] = None,
+    report: ReportFile = None,
     seed: Seed = None,
     device: Device = "auto",
     quiet: Quiet = False,
@@ -86,10 +98,18 @@ def impute(
     training: Training,
 ) -> None:
     """Write a table with its gaps filled and every other cell as it was."""
-    from missdiff.cli.jobs import Job
+    from missdiff.cli import imputing
+    from missdiff.cli.job import Job
 
+    for name, given in {"--point": point, "--mark": mark, "--model": model, "--report": report}.items():
+        if copies and given:
+            raise MissDiffError(f"-m draws each copy from a new model, and cannot go with {name}. Leave one out.")
     with open_console(quiet) as console:
-        Job(console, seed, device, reading, understanding, training).impute(data, output, model, point, mark)
+        job = Job(console, seed, device, reading, understanding, training)
+        if copies:
+            imputing.impute_copies(job, data, output, copies)
+        else:
+            imputing.impute(job, data, output, model, point, mark, report)
 
 
 @app.command()
@@ -106,7 +126,7 @@ def fit(
     training: Training,
 ) -> None:
     """Learn a table and save the model, for sample and impute --model."""
-    from missdiff.cli.jobs import Job
+    from missdiff.cli.job import Job
 
     with open_console(quiet) as console:
         Job(console, seed, device, reading, understanding, training).fit(data, output)
@@ -132,11 +152,12 @@ def sample(
     reading: Reading,
 ) -> None:
     """Write synthetic rows from a saved model."""
-    from missdiff.cli.jobs import Job
+    from missdiff.cli import sampling
+    from missdiff.cli.job import Job
 
     conditions = [split_pair(pair, "--given COLUMN=VALUE", str.partition) for pair in given or ()]
     with open_console(quiet) as console:
-        Job(console, seed, device, reading).sample(model, output, rows, conditions, gaps, real)
+        sampling.sample(Job(console, seed, device, reading), model, output, rows, conditions, gaps, real)
 
 
 @app.command()
@@ -156,10 +177,38 @@ def inspect(
 
 @app.command()
 @with_option_groups
+def report(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The report to write: .html, or .json.")],
+    *,
+    synthetic: Annotated[Path | None, typer.Option(help="Synthetic rows to judge.")] = None,
+    imputed: Annotated[Path | None, typer.Option(help="An imputed copy to judge.")] = None,
+    holdout: Annotated[Path | None, typer.Option(help="Real rows that training never saw.")] = None,
+    model: Annotated[Path | None, typer.Option(help="The model that made them, to measure its risk.")] = None,
+    target: Target = None,
+    point: Annotated[bool, typer.Option("--point", help="The imputed copy holds best guesses.")] = False,
+    seed: Seed = None,
+    device: Device = "auto",
+    quiet: Quiet = False,
+    reading: Reading,
+    understanding: Understanding,
+) -> None:
+    """Describe a table's gaps, and judge synthetic rows or an imputed copy of it."""
+    from missdiff.cli.job import Job
+    from missdiff.cli.reporting import report_on
+
+    others = {"synthetic": synthetic, "imputed": imputed, "holdout": holdout}
+    with open_console(quiet) as console:
+        job = Job(console, seed, device, reading, understanding)
+        report_on(job, data, output, others, model, target=target, point=point)
+
+
+@app.command()
+@with_option_groups
 def demo(*, seed: Seed = 0, device: Device = "auto", quiet: Quiet = False, training: Training) -> None:
     """Fill and synthesize a real table of penguins, in a new folder missdiff-demo."""
     from missdiff.cli.demo import run_demo
-    from missdiff.cli.jobs import Job
+    from missdiff.cli.job import Job
 
     with open_console(quiet) as console:
         run_demo(Job(console, seed, device, training=training))

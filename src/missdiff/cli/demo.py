@@ -8,7 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from missdiff.atomic import atomic_path
-from missdiff.cli.jobs import Job
+from missdiff.cli.imputing import write_imputations
+from missdiff.cli.job import Job
+from missdiff.cli.sampling import write_samples
 from missdiff.errors import MissDiffError
 from missdiff.tables.files import open_output, open_table
 
@@ -27,9 +29,9 @@ def run_demo(job: Job) -> None:
     model = job.train(source)
     model.save(saved)
     with open_output(filled, source.rows, source) as writer:
-        outcome = job.write_imputations(model, source, writer)
+        outcome, _ = write_imputations(job, model, source, writer)
     with open_output(synthetic, source.rows, source) as writer:
-        job.write_samples(model, writer, source.rows, real=source.sample)
+        write_samples(job, model, writer, source.rows, real=source.sample)
     job.console.say(f"{model.summary()}\n{outcome}")
     job.console.stop_bars()
     if job.console.quiet:

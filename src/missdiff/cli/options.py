@@ -28,6 +28,10 @@ Rows: TypeAlias = Annotated[
     int | None, _plain("How many rows to make. By default, as many as were learned from.", "--rows", "-n", min=1)
 ]
 Gaps: TypeAlias = Annotated[bool, _plain("Leave gaps like the real ones.", "--gaps")]
+ReportFile: TypeAlias = Annotated[Path | None, _plain("Also write a report: .html, or .json for its numbers.")]
+Target: TypeAlias = Annotated[
+    str | None, _plain("For the report: a column to predict from the synthetic rows.", metavar="COLUMN")
+]
 Seed: TypeAlias = Annotated[int | None, _plain("Makes the result repeatable.", min=0, metavar="N")]
 Quiet: TypeAlias = Annotated[bool, _plain("Print nothing but errors.", "--quiet", "-q")]
 Device: TypeAlias = Annotated[str, _plain("auto, cpu or cuda.", metavar="NAME")]

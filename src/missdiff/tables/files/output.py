@@ -40,8 +40,11 @@ def check_format(path: Path) -> None:
 
 
 @contextmanager
-def open_output(path: Path, rows: int, like: Source | None = None) -> Iterator[Writer]:
-    """A writer for `rows` rows, in the manner of `like`. The file appears when the block ends without an error."""
+def open_output(path: Path, rows: int, like: Source | None = None, gap: str | None = None) -> Iterator[Writer]:
+    """A writer for `rows` rows, in the manner of `like`. The file appears when the block ends without an error.
+
+    A text file writes every gap as `gap`, if that is given.
+    """
     check_format(path)
     kind = formats.format_of(path)
     if kind == "excel" and rows > MAX_SHEET_ROWS:
@@ -49,7 +52,7 @@ def open_output(path: Path, rows: int, like: Source | None = None) -> Iterator[W
     with atomic_path(path) as scratch:
         if kind == "text":
             with formats.write_bytes(scratch, path) as stream:
-                yield TextWriter(stream, path, like)
+                yield TextWriter(stream, path, like, gap)
         elif kind == "excel":
             with excel_writer(scratch, path, like.sheet if isinstance(like, ExcelSource) else None) as sheet:
                 yield sheet

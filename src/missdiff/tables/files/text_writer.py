@@ -21,8 +21,8 @@ from missdiff.tables.files.text import TextSource
 class TextWriter:
     """Writes frames one after the other."""
 
-    def __init__(self, stream: IO[bytes], path: Path, like: Source | None) -> None:
-        self._stream, self._path = stream, path
+    def __init__(self, stream: IO[bytes], path: Path, like: Source | None, gap: str | None) -> None:
+        self._stream, self._path, self._gap = stream, path, gap
         self._like = like if isinstance(like, TextSource) else None
         dialect = _choose_dialect(path, self._like)
         self._style = Style.of(self._like, dialect) if self._like else Style(dialect)
@@ -73,6 +73,8 @@ class TextWriter:
             texts = pc.replace_with_mask(origin.cells[name].combine_chunks(), is_new, fills)
         else:
             texts = self._style.spell(name, frame[name])
+        if self._gap is not None:
+            texts = pc.if_else(is_gap, self._gap, texts)
         return self._style.quote(texts, name, is_gap)
 
     def _put(self, text: str) -> None:

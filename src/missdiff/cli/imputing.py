@@ -1,0 +1,108 @@
+"""The command that fills gaps, once or in several copies."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from missdiff.cli.console import counted
+from missdiff.cli.job import Job
+from missdiff.cli.reporting import open_report
+from missdiff.errors import MissDiffError
+from missdiff.model import MissDiff
+from missdiff.tables.columns.notes import listing
+from missdiff.tables.files import Source, Writer, check_format, open_output, refuse_overlap
+
+_MARK = "_imputed"
+
+
+def impute(
+    job: Job, data: Path, output: Path, saved: Path | None, point: bool, mark: bool, report: Path | None
+) -> None:
+    """Write a file's rows with their gaps filled."""
+    refuse_overlap([output, report], [data, saved])
+    check_format(output)
+    with open_report(job, report) as write_report:
+        model = job.load(saved) if saved else None
+        source = job.read(data, model)
+        marked = _columns_to_mark(source) if mark else []
+        with open_output(output, source.rows, source) as writer:
+            model = model or job.train(source)
+            outcome, written = write_imputations(job, model, source, writer, point, marked)
+        job.console.say(f"{model.summary()}\n{outcome}\nWrote {counted(source.rows, 'row')} to {output}.")
+        if report:
+            filled = (
+                pd.concat(written, ignore_index=True)
+                if written
+                else model.impute(source.sample, point=point, random_state=job.seed)
+            )
+            write_report(source.sample, imputed=filled, model=model, point=point, title=f"Imputations for {data.name}")
+
+
+def write_imputations(
+    job: Job, model: MissDiff, source: Source, writer: Writer, point: bool = False, marked: Sequence[str] = ()
+) -> tuple[str, list[pd.DataFrame]]:
+    """Write the rows chunk by chunk. Returns a sentence on what was filled, and the chunks unless the file is long."""
+    # One generator runs on through the chunks, so that no two share a random stream.
+    rng = np.random.default_rng(job.seed)
+    filled, left, done, kept = 0, pd.Series(0, index=source.sample.columns), 0, []
+    for chunk in source.chunks():
+        job.console.progress("writing", done, source.rows)
+        frame = model.impute(chunk.frame, point=point, random_state=rng)
+        is_filled = chunk.frame.isna() & frame.notna()
+        filled += int(is_filled.to_numpy().sum())
+        left += frame.isna().sum()
+        writer.write(pd.concat([frame, is_filled[list(marked)].add_suffix(_MARK)], axis="columns"), chunk)
+        done += len(frame)
+        if len(source.sample) == source.rows:
+            kept.append(frame)
+    job.console.progress("writing", done, done)
+    outcome = f"Filled {counted(filled, 'gap')} with {'best guesses' if point else 'random draws'}."
+    if left.any():
+        where = listing([f"{name} ({count:,})" for name, count in left[left > 0].items()])
+        outcome += f" Left empty, as not applicable or not modelled: {where}."
+    return outcome, kept
+
+
+def impute_copies(job: Job, data: Path, output: Path, m: int) -> None:
+    """Write the table as it is and then `m` completed copies, one below the other as R's mice reads them."""
+    from missdiff.inference.copies import MOST_CELLS, multiple_impute
+
+    refuse_overlap([output], [data])
+    check_format(output)
+    source = job.read(data)
+    if m * source.rows * source.sample.shape[1] > MOST_CELLS:
+        raise MissDiffError(f"-m works in memory, and {m} copies of {data} exceed {MOST_CELLS:,} cells. Ask for fewer.")
+    _refuse_taken([".imp", ".id"], "-m", source)
+    table = source.everything()
+    # R takes an empty cell among labels for a label, and a code such as -999 for a number.
+    has_label_na = any(
+        (column.astype("string") == "NA").any() for _, column in table.items() if column.dtype.kind == "O"
+    )
+    with open_output(output, (m + 1) * source.rows, source, gap="" if has_label_na else "NA") as writer:
+        copies = multiple_impute(table, m, **job.arguments(source))
+        chunks = list(source.chunks())
+        for number in range(m + 1):
+            job.console.progress("writing", number, m + 1)
+            copy, start = copies[number - 1] if number else table, 0
+            for chunk in chunks:
+                stop = start + len(chunk.frame)
+                keys = pd.DataFrame({".imp": number, ".id": np.arange(start, stop) + 1})
+                writer.write(pd.concat([keys, copy.iloc[start:stop].reset_index(drop=True)], axis="columns"), chunk)
+                start = stop
+        job.console.progress("writing", m + 1, m + 1)
+    job.console.say(f"{copies.methods_text()}\nWrote the table (.imp 0) and {m} completed copies to {output}.")
+
+
+def _columns_to_mark(source: Source) -> list[str]:
+    """The columns that have gaps, or all of them if only a sample has been looked at."""
+    frame = source.sample
+    names = list(frame.columns[frame.isna().any()] if len(frame) == source.rows else frame.columns)
+    _refuse_taken([name + _MARK for name in names], "--mark", source)
+    return names
+
+
+def _refuse_taken(names: list[str], option: str, source: Source) -> None:
+    if taken := [name for name in names if name in source.sample]:
+        raise MissDiffError(f"{option} would add a column {taken[0]!r}, which {source.path} has. Rename that one.")

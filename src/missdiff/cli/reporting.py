@@ -1,0 +1,61 @@
+"""The report command, and the --report option of the others."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from missdiff.atomic import atomic_path
+from missdiff.cli.inputs import open_input
+from missdiff.cli.job import Job
+from missdiff.tables.files import Source, refuse_overlap
+from missdiff.tables.schema import Schema
+
+
+@contextmanager
+def open_report(job: Job, path: Path | None) -> Iterator[Callable[..., None]]:
+    """Check before any work that a report can be written. Yields a function with the arguments of `report`."""
+    if path is None:
+        yield lambda *_, **__: None
+        return
+    from missdiff.evaluation.report import Report, report  # slow to import
+
+    def write(*tables: Any, **options: Any) -> None:
+        result = report(*tables, **options)
+        result.save(scratch)
+        job.console.say(result.verdict.headline)
+
+    Report.check_path(path)
+    with atomic_path(path) as scratch:
+        yield write
+    job.console.say(f"Wrote the report to {path}.")
+
+
+def check_target(job: Job, source: Source, target: str | None) -> None:
+    """Refuse before training a target that the report could not predict."""
+    if target:
+        from missdiff.evaluation.encoding import Encoding
+
+        Encoding(source.sample, job.kinds(source)).index_of(target, "--target")
+
+
+def report_on(
+    job: Job, data: Path, output: Path, others: dict[str, Path | None], saved: Path | None, **options: Any
+) -> None:
+    """Report on a file. `others` holds its synthetic, imputed and holdout files, and `options` go to `report`."""
+    refuse_overlap([output], [data, saved, *others.values()])
+    # Under one seed, files of the same length give samples of the same rows, which an imputed copy needs.
+    job = replace(job, seed=job.seed or 0)
+    with open_report(job, output) as write_report:
+        model = job.load(saved) if saved else None
+        source = job.read(data, model)
+        schema = model.schema_ if model else Schema.infer(source.sample, job.kinds(source))
+        # Another tool may have written these, in a layout and dialect of its own.
+        reading = replace(job.reading, delimiter=None, encoding=None, header_row=None, sheet=None)
+        tables = {role: open_input(path, reading, {}, job.seed, schema).sample for role, path in others.items() if path}
+        if not model:
+            options |= {"columns": job.kinds(source), **job.understanding.arguments()}
+        write_report(
+            source.sample, **tables, model=model, title=f"Report on {data.name}", random_state=job.seed, **options
+        )

@@ -1,0 +1,85 @@
+"""The commands that write synthetic rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from missdiff.cli.console import counted
+from missdiff.cli.job import Job
+from missdiff.cli.reporting import check_target, open_report
+from missdiff.errors import MissDiffError
+from missdiff.model import MissDiff
+from missdiff.tables.files import Writer, check_format, open_output, refuse_overlap
+from missdiff.tables.files.source import SAMPLE_ROWS, chunk_rows
+from missdiff.tables.frames import to_pandas
+
+
+def synthesize(
+    job: Job, data: Path, output: Path, rows: int | None, gaps: bool, report: Path | None, target: str | None
+) -> None:
+    """Learn a file and write rows like it."""
+    refuse_overlap([output, report], [data])
+    check_format(output)
+    if target and not report:
+        raise MissDiffError("--target names a column for the report. Add --report FILE, or leave it out.")
+    with open_report(job, report) as write_report:
+        source = job.read(data)
+        check_target(job, source, target)
+        rows = rows or source.rows
+        with open_output(output, rows, source) as writer:
+            model = job.train(source)
+            first = write_samples(job, model, writer, rows, gaps=gaps, real=source.sample, keep=bool(report))
+        job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {output}.")
+        if report:
+            synthetic = pd.concat(first, ignore_index=True)
+            write_report(source.sample, synthetic, model=model, target=target, title=f"Synthetic rows for {data.name}")
+
+
+def sample(
+    job: Job,
+    saved: Path,
+    output: Path,
+    rows: int | None,
+    given: Sequence[tuple[str, str]],
+    gaps: bool,
+    real: Path | None,
+) -> None:
+    """Write rows from a saved model."""
+    refuse_overlap([output], [saved, real])
+    check_format(output)
+    if len(dict(given)) < len(set(given)):
+        raise MissDiffError("--given names a column twice. Give one value for each, and run again for another.")
+    model = job.load(saved)
+    source = job.read(real, model) if real else None
+    rows = rows or model.rows_
+    with open_output(output, rows, source) as writer:
+        write_samples(job, model, writer, rows, given=dict(given), gaps=gaps, real=source.sample if source else None)
+    job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {output}.")
+
+
+def write_samples(
+    job: Job,
+    model: MissDiff,
+    writer: Writer,
+    rows: int,
+    *,
+    given: dict[str, str] | None = None,
+    gaps: bool = False,
+    real: pd.DataFrame | None = None,
+    keep: bool = False,
+) -> list[pd.DataFrame]:
+    """Write synthetic rows chunk by chunk. With `keep`, return the first chunks."""
+    # One generator runs on through the chunks, so that no two share a random stream.
+    rng = np.random.default_rng(job.seed)
+    size, kept = chunk_rows(len(model.schema_.descriptions())), []
+    for start in range(0, rows, size):
+        job.console.progress("writing", start, rows)
+        table = model.sample(min(size, rows - start), given=given, gaps=gaps, real=real, random_state=rng, start=start)
+        frame = to_pandas(table)[0]
+        writer.write(frame)
+        if keep and start < SAMPLE_ROWS:
+            kept.append(frame)
+    job.console.progress("writing", rows, rows)
+    return kept
