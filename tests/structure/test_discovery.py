@@ -32,7 +32,12 @@ def test_finds_a_sum_with_no_complete_row_among_look_alikes(case, hide, rng):
 
 @pytest.mark.parametrize(
     ("relation", "text"),
-    [(lambda x: 2 * x, "y = 2 * x"), (lambda x: 1.8 * x + 32, "y = 1.8 * x + 32"), (lambda x: 100 - x, "x + y = 100")],
+    [
+        (lambda x: 2 * x, "y = 2 * x"),
+        (lambda x: 1.8 * x + 32, "y = 1.8 * x + 32"),
+        (lambda x: 100 - x, "x + y = 100"),
+        (lambda x: 2.2046 * (x + 70), "y = 2.2046 * x + 154.322"),
+    ],
 )
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_finds_a_linear_relation(case, hide, rng, relation, text, dtype):

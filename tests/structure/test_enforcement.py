@@ -119,6 +119,33 @@ def test_check_names_the_rule(case, rng):
 def test_a_damaged_description_is_refused(case, sums, damage):
     found = case(sums)
     data = found.structure.to_json()
-    data["rules"][0] |= damage
+    data["found"][0] |= damage
     with pytest.raises(ValueError, match="rule"):
         Structure.from_json(data, found.schema)
+
+
+def test_a_mean_of_whole_numbers_moves_in_thirds(case, hide, rng):
+    parts = pd.DataFrame(rng.integers(0, 99, (500, 3)), columns=list("abc"))
+    for out in case(hide(parts.assign(average=parts.mean(axis=1)))).outputs():
+        assert np.allclose(out.average, (out.a + out.b + out.c) / 3, 0, 1e-9)
+
+
+def test_a_sum_outranks_an_order_that_was_only_found_and_a_support(case, rng):
+    a, tip = rng.integers(10, 500, 600), rng.choice([0, 5, 20], 600)
+    frame = pd.DataFrame({"a": a, "tip": tip, "total": a + tip, "cap": a + rng.integers(0, 30, 600)})
+    found = case(frame)
+    assert {"total = a + tip", "a <= cap"} <= set(found.rules)
+    new = pd.DataFrame({"a": [np.nan, 100], "tip": [5, np.nan], "total": [205, 107], "cap": [50, 110]})
+    out = found.impute(0, new)
+    assert (out.a[0], out.tip[1]) == (200, 7)
+
+
+def test_a_level_that_would_strand_a_sum_is_not_drawn(case, hide, rng):
+    first = (rng.random(1500) < 0.6) * rng.integers(1, 900, 1500)
+    second = (first > 0) * (rng.random(1500) < 0.5) * rng.integers(1, 900, 1500)
+    frame = pd.DataFrame({"first": first, "second": second, "rest": rng.integers(1, 900, 1500)})
+    frame = frame.assign(total=frame.sum(axis=1), finish=np.where(first > 0, rng.choice(["a", "b"], 1500), "none"))
+    for out in case(hide(frame, 0.4)).outputs():
+        assert (out.total == out["first"] + out.second + out.rest).all()
+        assert ((out["first"] == 0) == (out.finish == "none")).all()
+        assert (out.second[out["first"] == 0] == 0).all()

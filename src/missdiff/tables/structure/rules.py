@@ -130,7 +130,8 @@ class Linear:
     def _resolution(self, variables: Sequence[Variable]) -> float:
         """The largest error that is still rounding and not a different value."""
         steps = [abs(weight) * spacing(variables[j]) for j, weight in zip(self.members, self.weights, strict=True)]
-        return min(steps) / 4 or np.inf
+        # Finer steps than these may be no more than the digits of a float32.
+        return max(steps) / 4 if max(steps) >= 0.01 else np.inf
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -28,9 +28,15 @@ class Structure:
     """
 
     def __init__(
-        self, schema: "Schema", rules: Sequence[Rule] = (), gates: Sequence[Gate] = (), warnings: Sequence[str] = ()
+        self,
+        schema: "Schema",
+        declared: Sequence[Rule] = (),
+        found: Sequence[Rule] = (),
+        gates: Sequence[Gate] = (),
+        warnings: Sequence[str] = (),
     ) -> None:
-        self.rules, self.gates, self.warnings = tuple(rules), tuple(gates), tuple(warnings)
+        self.rules, self.gates, self.warnings = (*declared, *found), tuple(gates), tuple(warnings)
+        self._declared = len(declared)
         self.variables = (*schema.variables, *(gate.flag_variable(schema.variables) for gate in gates))
         self._width = len(schema.variables)
         self._wording = Wording(schema)
@@ -74,7 +80,7 @@ class Structure:
 
         by_people = schema.rare > 0 and schema.person is not None
         found = discover_rules(values, variables, schema.rare, by_people=by_people) if find_rules else []
-        return cls(schema, declared + [rule for rule in found if not _restates(rule, declared)], gates, warnings)
+        return cls(schema, declared, [rule for rule in found if not _restates(rule, declared)], gates, warnings)
 
     def extend(self, values: Floats, *, gaps_are_real: bool = True) -> Floats:
         """Append the gates' flags. When sampling, a gap is only a cell still to be drawn, and says nothing."""
@@ -84,7 +90,8 @@ class Structure:
     def constraints(self, ranges: Floats, *, protect: bool) -> Constraints:
         """`ranges` has each variable's usual lowest and highest value; `protect` keeps withheld values out."""
         rules = [public(rule) if protect else rule for rule in self.rules]
-        return Constraints(self.variables, rules, self.gates, ranges, protect)
+        tendencies = {rule for rule in rules[self._declared :] if not _is_exact(rule)}
+        return Constraints(self.variables, rules, self.gates, ranges, protect=protect, tendencies=tendencies)
 
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed, in `values` with or without the flags.
@@ -125,16 +132,15 @@ class Structure:
 
     def to_json(self) -> dict[str, Any]:
         """Labels appear only as their positions in a support."""
-        return {
-            "rules": [public(rule).to_json() for rule in self.rules],
-            "gates": [gate.to_json() for gate in self.gates],
-        }
+        rules = [public(rule).to_json() for rule in self.rules]
+        gates = [gate.to_json() for gate in self.gates]
+        return {"declared": rules[: self._declared], "found": rules[self._declared :], "gates": gates}
 
     @classmethod
     def from_json(cls, data: dict[str, Any], schema: "Schema") -> "Structure":
         """Raises ValueError, KeyError or TypeError on anything that `to_json` did not write for this schema."""
-        rules = [rule_from_json(rule, schema.variables) for rule in data["rules"]]
-        return cls(schema, rules, [Gate.from_json(gate, schema.variables) for gate in data["gates"]])
+        declared, found = ([rule_from_json(rule, schema.variables) for rule in data[k]] for k in ("declared", "found"))
+        return cls(schema, declared, found, [Gate.from_json(gate, schema.variables) for gate in data["gates"]])
 
 
 def _lines(texts: Sequence[str], option: str) -> Sequence[str]:
@@ -183,6 +189,11 @@ def _restates(rule: Rule, declared: Sequence[Rule]) -> bool:
         and np.allclose(_direction(other), _direction(rule))
         for other in declared
     )
+
+
+def _is_exact(rule: Rule) -> bool:
+    """A sum or a mapping is confirmed by every row. An order or an absence is only not yet refuted."""
+    return rule.relation == "=" if isinstance(rule, Linear) else rule.determines
 
 
 def _direction(rule: Linear) -> Floats:

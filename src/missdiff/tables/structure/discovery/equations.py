@@ -133,7 +133,10 @@ def _verify(members: list[int], values: Floats, variables: Sequence[Variable], w
 def _rounded(members: list[int], weights: Floats, cells: Floats, variables: Sequence[Variable]) -> Linear | None:
     """The relation with the fewest digits that is exact on `cells`: y = 0.3x rather than x = 3.33333y."""
     own = [variables[j] for j in members]
-    tolerance = 1e-4 * np.abs(weights * cells.std(axis=0)).min()
+    # Round weights must fit about as well as the best ones, and those far better than the least term varies.
+    tolerance = 3 * (cells @ weights).std() + 1e-14 * np.abs(cells * weights).max()
+    if tolerance > 1e-3 * np.abs(weights * cells.std(axis=0)).min():
+        return None
     for digits in range(1, 16):
         for unit in weights[np.argsort(np.abs(weights))]:
             trial = np.array([float(f"{weight:.{digits}g}") for weight in weights / unit])
@@ -142,6 +145,8 @@ def _rounded(members: list[int], weights: Floats, cells: Floats, variables: Sequ
                 continue
             centre = float(np.median(totals))
             for constant in (0.0, *(float(f"{centre:.{places}g}") for places in range(1, 18))):
+                if abs(constant - centre) > tolerance / abs(unit):
+                    continue
                 if not Linear(tuple(range(len(own))), tuple(trial), "=", constant).broken(cells, own).any():
                     # The side with fewer terms comes first: total = a + b, y = 2 * x.
                     sign = min(1, -1, key=lambda s: ((s * trial > 0).sum() or len(own) + 1, (s * trial).max()))
@@ -155,7 +160,7 @@ def _independent(rules: list[Linear], width: int) -> list[Linear]:
     basis = np.zeros((0, width))
     for rule in sorted(dict.fromkeys(rules), key=lambda rule: (len(rule.members), rule.members)):
         vector = np.zeros(width)
-        vector[list(rule.members)] = np.array(rule.weights) / np.linalg.norm(rule.weights)
+        vector[list(rule.members)] = np.array(rule.weights) / np.abs(rule.weights).max()
         vector -= basis.T @ (basis @ vector)
         if (length := np.linalg.norm(vector)) > 1e-9:
             kept.append(rule)

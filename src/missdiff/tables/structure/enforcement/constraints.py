@@ -1,13 +1,13 @@
 """The limits on each draw, given the cells of its row that are already known."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 
 import numpy as np
 
-from missdiff.tables.structure.enforcement.domains import Domain, Scale, pack, unpack
-from missdiff.tables.structure.enforcement.narrowing import Arc, Balance, arcs, consequences
+from missdiff.tables.structure.enforcement.domains import Domain, pack, scales_for, unpack
+from missdiff.tables.structure.enforcement.narrowing import Arc, Balance, arcs, consequences, with_holes
 from missdiff.tables.structure.gates import Gate, closed_cells, closed_rows
 from missdiff.tables.structure.rules import Linear, Pairing, Rule
 from missdiff.tables.variable import Flags, Floats, Indices, Limits, Variable
@@ -21,48 +21,55 @@ class Leeway(IntEnum):
 
     NONE = 0
     RANGES = 1  # and what is only presumed of the gates
-    SIGNS = 2
-    WITHHELD = 3
+    TENDENCIES = 2
+    SIGNS = 3
+    WITHHELD = 4
 
 
 class Constraints:
-    """Carries bounds and sets of levels across the rules, through the variables that are still unknown."""
+    """Carries bounds and sets of levels across the rules, through the variables that are still unknown.
+
+    Args:
+        tendencies: Those of the rules that a hidden cell may have broken, and that give way to the others.
+    """
 
     def __init__(
-        self, variables: Sequence[Variable], rules: Sequence[Rule], gates: Sequence[Gate], ranges: Floats, protect: bool
+        self,
+        variables: Sequence[Variable],
+        rules: Sequence[Rule],
+        gates: Sequence[Gate],
+        ranges: Floats,
+        *,
+        protect: bool,
+        tendencies: Collection[Rule] = (),
     ) -> None:
         self._variables, self._gates, self._ranges = variables, gates, ranges
         self._permitted = {
-            j: ~np.isin(np.arange(len(variable.support)), variable.withheld)[None]
+            j: pack(~np.isin(np.arange(len(variable.support)), variable.withheld)[None])
             for j, variable in enumerate(variables)
             if protect and not variable.lumped and 0 < len(variable.withheld) < len(variable.support)
         }
-        self._permitted_bits = {j: pack(permitted) for j, permitted in self._permitted.items()}
-        flagged = list(enumerate(gates, len(variables) - len(gates)))
-        presumptions = [rule for flag, gate in flagged for rule in gate.presumptions(flag)]
-        rules = [*rules, *(rule for flag, gate in flagged for rule in gate.rules(flag))]
-        pairings = [rule for rule in rules if isinstance(rule, Pairing)]
-        linear = [rule for rule in rules if isinstance(rule, Linear)]
-
-        cuts: dict[int, set[float]] = {j: set() for rule in rules for j in rule.members}
-        for axis in (axis for rule in pairings for axis in (rule.first, rule.second)):
-            cuts[axis.variable].update(axis.cuts)
-        self._scales = {j: Scale(variables[j], cuts[j], ranges[1, j] - ranges[0, j]) for j in cuts}
-        self._in_grid_equation = {j for rule in linear if self._is_on_grid(rule) for j in rule.members}
-
-        # A consequence of a rule on a gated variable would outlast that rule in the rows where the gate is closed.
         self._gated = {j for gate in gates for j in gate.dependents}
-        ungated = [rule for rule in linear if self._gated.isdisjoint(rule.members)]
-        steps: list[Arc | Balance] = [arc for rule in pairings for arc in arcs(rule, self._scales, variables)]
-        steps += [Balance(rule) for rule in (*linear, *consequences(ungated))]
-        self._presumed = [arc for rule in presumptions for arc in arcs(rule, self._scales, variables)]
-        self._steps_into: dict[int, list[Arc | Balance]] = defaultdict(list)
-        for step in (*steps, *self._presumed):
-            for j in step.outputs:
-                self._steps_into[j].append(step)
 
-    def _is_on_grid(self, rule: Linear) -> bool:
-        return rule.relation == "=" and any(self._variables[j].support or self._variables[j].step for j in rule.members)
+        # Each rule with the last leeway at which it still binds.
+        binding = {rule: Leeway.RANGES if rule in tendencies else Leeway.WITHHELD for rule in rules}
+        for flag, gate in enumerate(gates, len(variables) - len(gates)):
+            binding |= dict.fromkeys(gate.rules(flag), Leeway.WITHHELD)
+            binding |= dict.fromkeys(gate.presumptions(flag), Leeway.NONE)
+        linear = [rule for rule in rules if isinstance(rule, Linear)]
+        # A consequence of a rule on a gated variable would outlast that rule in the rows where the gate is closed.
+        ungated = [rule for rule in linear if self._gated.isdisjoint(rule.members)]
+        for rule, source in consequences(ungated):
+            binding[rule] = max(binding.get(rule, Leeway.NONE), binding[source])
+
+        self._scales = scales_for(variables, list(binding), ranges)
+        self._equations = [rule for rule in linear if rule.relation == "="]
+        self._with_holes = with_holes(rules, variables)
+        self._steps_into: dict[int, list[tuple[Arc | Balance, Leeway]]] = defaultdict(list)
+        for bound, leeway in binding.items():
+            for step in arcs(bound, self._scales, variables) if isinstance(bound, Pairing) else [Balance(bound)]:
+                for j in step.outputs:
+                    self._steps_into[j].append((step, leeway))
 
     def is_free(self, variable: int) -> bool:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
@@ -78,8 +85,9 @@ class Constraints:
         if self.is_free(variable) or not rows:
             if not support:
                 return Limits(np.full(rows, self._ranges[0, variable]), np.full(rows, self._ranges[1, variable]))
-            permitted = self._permitted.get(variable)
-            return Limits(allowed=None if permitted is None else np.repeat(permitted, rows, axis=0))
+            if variable not in self._permitted:
+                return Limits()
+            return Limits(allowed=np.repeat(unpack(self._permitted[variable], len(support)), rows, axis=0))
 
         scale = self._scales[variable]
         low, high, bits = np.empty(rows), np.empty(rows), np.empty((len(scale.everything), rows), np.uint32)
@@ -97,29 +105,47 @@ class Constraints:
         return Limits(allowed=None if (bits == scale.everything).all() else unpack(bits, scale.size))
 
     def nearest(self, variable: int, values: Floats, drawn: Floats) -> Floats:
-        """Move each number that fell into a hole between its limits to the nearest one that keeps the rules.
+        """Move each draw that fell into a hole within its limits to the nearest value that keeps the rules.
 
         With `y = 2 * x + 1` on whole numbers, an even `y` is inside its bounds and yet leaves no `x`.
         """
-        if self.is_free(variable) or self._variables[variable].kind != "number" or not len(drawn):
+        if self.is_free(variable) or not len(drawn):
             return drawn
         scale = self._scales[variable]
         if scale.step:
             # A mean would be rounded only when it is written, too late for the rules.
             drawn = scale.tidy(np.rint(drawn / scale.step) * scale.step)
         plain = np.isin(drawn, scale.starts).all() if scale.variable.support else scale.size == 1
-        if plain and variable not in self._in_grid_equation:
+        if plain and variable not in self._with_holes:
             return drawn
-        misses = np.flatnonzero(self._solve(variable, values, Leeway.NONE, (drawn, drawn))[1])
-        if not len(misses):
-            return drawn
-        missed, endless = drawn[misses], np.array([np.inf])
-        under, none_under = self._solve(variable, values[misses], Leeway.NONE, (-endless, missed))
-        over, none_over = self._solve(variable, values[misses], Leeway.NONE, (missed, endless))
-        go_down = ~none_under & (none_over | (missed - under.high <= over.low - missed))
-        moved = drawn.copy()
-        moved[misses] = np.where(go_down, scale.tidy(under.high), np.where(none_over, missed, scale.tidy(over.low)))
+
+        moved, misses, endless = drawn.copy(), np.arange(len(drawn)), np.array([np.inf])
+        for leeway in Leeway:
+            rows, missed = values[misses] if leeway else values, drawn[misses]
+            misses = misses[self._solve(variable, rows, leeway, (missed, missed))[1]]
+            if not len(misses):
+                return moved
+            rows, missed = values[misses], drawn[misses]
+            under, none_under = self._solve(variable, rows, leeway, (-endless, scale.below(missed, strict=True)))
+            over, none_over = self._solve(variable, rows, leeway, (scale.above(missed, strict=True), endless))
+            lower, higher = scale.tidy(under.hull()[1]), scale.tidy(over.hull()[0])
+            down = ~none_under & (none_over | (missed - lower <= higher - missed))
+            moved[misses] = np.where(down, lower, np.where(none_over, missed, higher))
+            misses = misses[none_under & none_over]
+            if not len(misses):
+                return moved
+        if scale.variable.support:
+            moved[misses] = self._beyond_support(variable, values[misses], moved[misses])
         return moved
+
+    def _beyond_support(self, variable: int, values: Floats, drawn: Floats) -> Floats:
+        """What an equation leaves for its last unknown, where that is a value which the table never showed."""
+        cells = np.where(self.inapplicable(values), np.nan, values)
+        cells[:, variable] = 0
+        for rule in (rule for rule in self._equations if variable in rule.members):
+            rest = rule.constant - cells[:, list(rule.members)] @ np.array(rule.weights)
+            drawn = np.where(np.isnan(rest), drawn, rest / rule.weights[rule.members.index(variable)])
+        return drawn
 
     def dead_ends(self, values: Floats) -> Iterator[tuple[int, Flags]]:
         """Each unknown variable for which the rules leave no value, with the rows in which they do not."""
@@ -178,8 +204,8 @@ class Constraints:
         domains, queue = {variable: domain_of(variable)}, [variable]
         steps: dict[Arc | Balance, None] = {}
         for reached in queue:
-            for step in () if domains[reached].fixed else self._steps_into[reached]:
-                if leeway and step in self._presumed:
+            for step, binds_until in () if domains[reached].fixed else self._steps_into[reached]:
+                if leeway > binds_until:
                     continue
                 steps[step] = None
                 for j in step.members:
@@ -193,10 +219,10 @@ class Constraints:
         low, high = self._ranges[:, variable, None]
         if self._variables[variable].support:
             if variable in self._permitted and leeway < Leeway.WITHHELD:
-                domain.keep(self._permitted_bits[variable])
+                domain.keep(self._permitted[variable])
         elif leeway == Leeway.NONE:
             domain.clamp(low, high)
-        elif leeway == Leeway.RANGES:
+        elif leeway < Leeway.SIGNS:
             domain.clamp(np.where(low >= 0, 0.0, -np.inf), np.where(high < 0, 0.0, np.inf))
 
     def _prefer_usual(self, variable: int, domain: Domain) -> None:

@@ -4,14 +4,15 @@ Sets are bits in words of shape (words, rows). An array that is the same for all
 them, so that a variable which no known cell has reached costs next to nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from missdiff.tables.structure.rules import spacing
+from missdiff.tables.structure.rules import Linear, Pairing, Rule, spacing
 from missdiff.tables.variable import Flags, Floats, Variable
 
 Bits: TypeAlias = NDArray[np.uint32]
@@ -32,12 +33,12 @@ def unpack(bits: Bits, segments: int) -> Flags:
 class Scale:
     """The values of one variable: its support, or its grid divided into segments at the cuts that rules make."""
 
-    def __init__(self, variable: Variable, cuts: Iterable[float], span: float) -> None:
+    def __init__(self, variable: Variable, cuts: Iterable[float], step: float, span: float) -> None:
         self.variable = variable
-        self.step = 0.0 if variable.support else variable.step
+        self.step = 0.0 if variable.support else step
         self.span = span if 0 < span < np.inf else 1.0
         # Arithmetic may miss a value of the support or the grid by this much.
-        self.slack = 1e-3 * spacing(variable)
+        self.slack = 1e-3 * (self.step or spacing(variable))
         if variable.support:
             self.starts = self.ends = np.array(variable.support)
         else:
@@ -48,9 +49,11 @@ class Scale:
             self.starts, self.ends = starts[inhabited], ends[inhabited]
         self.size = len(self.starts)
         self.everything = pack(np.ones((1, self.size), bool))
-        self.ordered = variable.kind == "number"
-        if self.ordered:
-            self._first = pack(np.tri(self.size + 1, self.size, -1, dtype=bool))
+
+    @cached_property
+    def _first(self) -> Bits:
+        """The first k segments, for each k."""
+        return pack(np.tri(self.size + 1, self.size, -1, dtype=bool))
 
     def above(self, bound: Floats, *, strict: bool = False) -> Floats:
         """A lower bound moved up to the first value of the grid that keeps it."""
@@ -90,6 +93,31 @@ class Scale:
         return np.round(values, max(0, -int(Decimal(repr(self.step)).normalize().as_tuple().exponent))) + 0.0
 
 
+def scales_for(variables: Sequence[Variable], rules: Sequence[Rule], ranges: Floats) -> dict[int, Scale]:
+    """A scale for each variable that is in a rule."""
+    cuts: dict[int, set[float]] = {j: set() for rule in rules for j in rule.members}
+    steps = {j: variables[j].step for j in cuts}
+    for rule in rules:
+        if isinstance(rule, Pairing):
+            for axis in (rule.first, rule.second):
+                cuts[axis.variable].update(axis.cuts)
+        elif rule.relation == "=":
+            for j in rule.members:
+                steps[j] = max(steps[j], _implied_step(rule, j, variables))
+    return {j: Scale(variables[j], cuts[j], steps[j], ranges[1, j] - ranges[0, j]) for j in cuts}
+
+
+def _implied_step(equation: Linear, variable: int, variables: Sequence[Variable]) -> float:
+    """The grid that the other terms put a variable on: the mean of three whole numbers moves in thirds."""
+    weights = dict(zip(equation.members, equation.weights, strict=True))
+    own = abs(weights.pop(variable))
+    sizes = [abs(weight) * variables[j].step for j, weight in weights.items()]
+    if not sizes or not all(sizes):
+        return 0.0
+    multiples = np.array([*sizes, equation.constant]) / min(sizes)
+    return float(f"{min(sizes) / own:.16g}") if np.allclose(multiples, np.rint(multiples), 0, 1e-9) else 0.0
+
+
 class Domain:
     """One variable's remaining values. It only shrinks, and never to nothing.
 
@@ -120,10 +148,15 @@ class Domain:
             self._bounds = self.version, low, high
         return self._bounds[1:]
 
+    def hull(self) -> tuple[Floats, Floats]:
+        """The interval, cut back to the segments that remain."""
+        start, end = self.scale.hull(self.bits)
+        return np.clip(self.low, start, end), np.clip(self.high, start, end)
+
     def keep(self, bits: Bits) -> None:
         """Narrow to these segments."""
-        if self._narrow_bits(bits) and self.scale.ordered:
-            self._fit_interval_to_bits()
+        if self._narrow_bits(bits) and self.scale.variable.kind == "number":
+            self.low, self.high = self.hull()
 
     def clamp(self, low: Floats, high: Floats, *, strict: bool = False) -> None:
         """Narrow to this interval."""
@@ -150,7 +183,7 @@ class Domain:
             self.low, self.high = start, end
             self.version += 1
             if scale.size > 1:
-                self._fit_interval_to_bits()
+                self.low, self.high = self.hull()
 
     def _narrow_bits(self, bits: Bits) -> bool:
         narrowed = self.bits & bits
@@ -165,7 +198,3 @@ class Domain:
         self.bits = narrowed
         self.version += 1
         return True
-
-    def _fit_interval_to_bits(self) -> None:
-        start, end = self.scale.hull(self.bits)
-        self.low, self.high = np.clip(self.low, start, end), np.clip(self.high, start, end)

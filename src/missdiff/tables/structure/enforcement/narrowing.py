@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from missdiff.tables.structure.enforcement.domains import Domain, Scale, pack
-from missdiff.tables.structure.rules import Axis, Linear, Pairing
+from missdiff.tables.structure.rules import Axis, Linear, Pairing, Rule, spacing
 from missdiff.tables.variable import Flags, Variable
 
 MAX_CONSEQUENCES = 100
@@ -84,20 +84,37 @@ def arcs(rule: Pairing, scales: Mapping[int, Scale], variables: Sequence[Variabl
     ]
 
 
-def consequences(rules: Sequence[Linear]) -> list[Linear]:
-    """What follows from putting an equation into a rule with which it shares two variables or more.
+def with_holes(rules: Sequence[Rule], variables: Sequence[Variable]) -> set[int]:
+    """The variables for which narrowing may leave values that lead nowhere: on a grid, or among rules in a loop."""
+    found = {
+        j
+        for rule in rules
+        if isinstance(rule, Linear) and rule.relation == "=" and any(spacing(variables[k]) for k in rule.members)
+        for j in rule.members
+    }
+    group = np.arange(len(variables))
+    looped = np.zeros(len(variables), bool)
+    for members in map(list, dict.fromkeys(frozenset(rule.members) for rule in rules)):
+        joined = np.isin(group, group[members])
+        looped[joined] = looped[joined].any() or len(set(group[members])) < len(members)
+        group[joined] = group[members[0]]
+    return found | set(np.flatnonzero(looped).tolist())
+
+
+def consequences(rules: Sequence[Linear]) -> list[tuple[Linear, Linear]]:
+    """What follows from putting an equation into a rule with which it shares two variables or more, and that rule.
 
     Intervals alone miss these: `total = a + b` and `a <= b` each let `a` reach the total, but together half of it.
     """
     derived = (
-        _eliminate(j, rule, equation)
+        (_eliminate(j, rule, equation), rule)
         for position, equation in enumerate(rules)
         if equation.relation == "="
         for rank, rule in enumerate(rules)
         if (rule.relation != "=" or rank > position) and len(shared := set(rule.members) & set(equation.members)) > 1
         for j in sorted(shared)
     )
-    return list(dict.fromkeys(islice((rule for rule in derived if rule.members), MAX_CONSEQUENCES)))
+    return list(islice((pair for pair in derived if pair[0].members), MAX_CONSEQUENCES))
 
 
 def _eliminate(variable: int, rule: Linear, equation: Linear) -> Linear:
