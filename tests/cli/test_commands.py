@@ -61,6 +61,14 @@ def test_chunks_share_neither_draws_nor_placeholders(missdiff, saved, monkeypatc
     assert (filled[:100] == filled[100:200]).mean() < 0.3
 
 
+def test_a_chunk_of_nothing_but_empty_rows_passes_through(missdiff, saved, monkeypatch):
+    monkeypatch.setattr("missdiff.tables.files.source.CHUNK_ROWS", 50)
+    text = "id,sex,height,ward\n1,M,180.5,01\n" + ",,,\n" * 300
+    Path("padded.csv").write_text(text)
+    missdiff("impute", "padded.csv", "-o", "out.csv", "--model", saved)
+    assert Path("out.csv").read_text() == text
+
+
 def test_synthesize_a_long_sorted_folder_from_a_sample(missdiff, monkeypatch):
     monkeypatch.setattr("missdiff.tables.files.source.SAMPLE_ROWS", 200)
     frame = pd.DataFrame({"part": ["a"] * 600 + ["b"] * 600, "score": [1, 2, 3] * 400})

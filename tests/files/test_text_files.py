@@ -33,6 +33,8 @@ SPELLINGS = {
     "groups": "place,treatment,treatment\n" + CLEAN,
     "empty rows": CLEAN.replace("20\n", "20\n,,\n\n") + ",,\n,,\n",
     "empty columns": CLEAN.replace("\n", ",,\n"),
+    "comments": "# Doses, by town, in mg\n" + CLEAN,
+    "header again": CLEAN.replace("20\n", "20\n" + HEADER),
     "total": CLEAN + "Total,8.75,100\n",
     "footnote": CLEAN + ",,\nSource: the registry,,\n",
 }
@@ -83,8 +85,10 @@ def test_zip_and_zstandard(opened, written_back):
     [
         ("1,2.5\n3,4.5\n5,6.5\n", ["column_1", "column_2"], 3),
         ("<0.5,2\n3,4\n5,6\n", ["column_1", "column_2"], 3),
+        ("other,2\n3,4\nother,6\n1,1\n2,2\n3,3\n", ["column_1", "column_2"], 6),
         ("country,2019,2020\nA,1.5,2\nB,3,4\n", ["country", "2019", "2020"], 2),
         ("0,1,2\n1.5,2,7\n3,4,1\n", ["0", "1", "2"], 2),
+        ("0,1\n1,1\n0,1\n1,0\n", ["column_1", "column_2"], 4),
         ("sex,smoker\nF,no\nM,yes\nF,yes\n", ["sex", "smoker"], 3),
         ("F,no\nM,yes\nF,yes\nM,no\n", ["column_1", "column_2"], 4),
         ("a,a,b\n1,2,3\n", ["a", "a_2", "b"], 1),
@@ -137,6 +141,11 @@ def test_a_code_for_a_gap_matches_however_it_is_spelled_and_can_be_kept_to_one_c
     assert "No cell is '-99', which was given as a gap." in opened(text, missing=["-99"]).notes
 
 
+def test_what_r_writes_for_round_numbers_and_missing_truth_values(opened):
+    source = opened("a,b\n1e+05,TRUE\n,NA\n7,FALSE\n")
+    assert as_lists(source.sample) == {"a": [100_000, None, 7], "b": ["TRUE", None, "FALSE"]}
+
+
 def test_integers_above_the_floats_stay_exact(opened):
     assert as_lists(opened("a,b\n9007199254740993,1\n,2\n").sample)["a"] == [9007199254740993, None]
 
@@ -152,6 +161,11 @@ def test_declared_kinds_and_a_saved_model_decide_between_codes_and_numbers(opene
 def test_an_empty_row_is_a_row_of_gaps_where_every_column_has_gaps(opened):
     assert as_lists(opened("a,b\n1,\n,\n,4\n5,6\n").sample) == {"a": [1, None, None, 5], "b": [None, None, 4, 6]}
     assert as_lists(opened('a\n1\n\n3\n""\n\n').sample) == {"a": [1, None, 3, None]}
+
+
+def test_a_row_that_is_long_by_an_empty_cell_is_named(opened):
+    notes = opened("n,name,note\n1,Ada,x\n2,Turing, Alan,\n3,Grace,y\n").notes
+    assert "Too long, and read without the empty cells at the end: row 3." in notes
 
 
 def test_a_short_row_gets_its_gap_where_the_cell_was_lost(opened):
@@ -172,6 +186,7 @@ def test_a_short_row_gets_its_gap_where_the_cell_was_lost(opened):
         ("a,b\n1,2\n1," + "x" * 200_000 + "\n", "t.csv", "longer than 131,072 characters"),
         ("a;b\n1.200;x\n3.400;y\n", "t.csv", "'1.200' could stand before decimals or thousands"),
         ("a;b\n1,200;0,5\n950;1,5\n", "t.csv", "'1,200' could stand before decimals or thousands"),
+        ("Weight, kg;Height, cm\n71,5;180,2\n60,1;170,3\n80,0;190,1\n", "t.csv", "splits evenly in two ways"),
         ("x\n1,5\n2,5\n3\n4\n5\n", "t.csv", "row 2 has 2 cells"),
         (bytes(range(256)) * 8, "t.csv", "not a text file"),
         (gzip.compress(CLEAN.encode())[:-12], "t.csv.gz", "Cannot read"),

@@ -28,7 +28,7 @@ def impute(
         source = job.read(data, model)
         marked = _columns_to_mark(source) if mark else []
         with open_output(output, source.rows, source) as writer:
-            model = model or job.train(source)
+            model = model or job.train(source, impute_only=True)
             outcome, written = write_imputations(job, model, source, writer, point, marked)
         job.console.say(f"{model.summary()}\n{outcome}\nWrote {counted(source.rows, 'row')} to {output}.")
         if report:

@@ -51,11 +51,11 @@ class Job:
             **asdict(self.training),
         }
 
-    def train(self, source: Source) -> MissDiff:
+    def train(self, source: Source, impute_only: bool = False) -> MissDiff:
         """A model of the file's sample."""
         if len(source.sample) < source.rows:
             self.console.note(f"The model learns from a uniform sample of {len(source.sample):,} rows.")
-        model = MissDiff(**self.arguments(source)).fit(source.sample)
+        model = MissDiff(impute_only=impute_only, **self.arguments(source)).fit(source.sample)
         for notice in lookalike_labels(model.schema_):
             self.console.note(notice)
         return model

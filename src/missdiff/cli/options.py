@@ -13,7 +13,8 @@ from missdiff.errors import MissDiffError
 
 
 def _option(panel: str | None, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **({"show_default": False} | settings))
+    settings.setdefault("show_default", False)
+    return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
 
 
 _plain = functools.partial(_option, None)
@@ -124,7 +125,9 @@ def split_pair(pair: str, form: str, partition: Callable[[str, str], tuple[str, 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a dataclass of options as one argument, while Typer sees each field as an option."""
     parameters = inspect.signature(command).parameters.values()
-    groups = {parameter.name: parameter.annotation for parameter in parameters if is_dataclass(parameter.annotation)}
+    groups: dict[str, Any] = {
+        parameter.name: parameter.annotation for parameter in parameters if is_dataclass(parameter.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from missdiff.errors import MissDiffError
-from missdiff.tables.variable import Flags, Floats
+from missdiff.tables.variable import Flags, Floats, Indices
 
 Texts: TypeAlias = Any  # a pandas Series, an Arrow array, a NumPy array or a list, of strings and nulls
 Times: TypeAlias = NDArray[np.datetime64]
@@ -45,6 +45,11 @@ def factorize(texts: Texts) -> tuple[pa.Array, NDArray[np.int32]]:
 def _match(cells: pa.Array, pattern: str) -> Flags:
     matches = pc.match_substring_regex(cells, f"^(?:{pattern})$").fill_null(False)
     return np.asarray(matches.to_numpy(zero_copy_only=False))
+
+
+def _spread(texts: NDArray[np.object_], positions: Indices) -> NDArray[np.object_]:
+    """The text at each position, and None at -1."""
+    return np.append(texts, np.array([None]))[positions]
 
 
 def _join(*parts: Any) -> pa.Array:
@@ -132,7 +137,7 @@ class NumberSpelling:
         is_plain = not (self.thousands or self.places or self.prefix or self.suffix)
         special = _match(shortest, "-0|.*e.*") if is_plain else np.ones(len(numbers), bool)
         texts[special] = [self._spell_one(number) for number in numbers[special].tolist()]
-        return np.append(texts, np.array([None]))[positions]
+        return _spread(texts, positions)
 
     def _spell_one(self, number: float) -> str:
         size = abs(number)
@@ -199,7 +204,7 @@ def spelling_of_numbers(texts: Texts, name: str, decimal: str | None = None, dou
     mark = decimal if decimal in marks else marks[0]
     affixes = [_commonest(cells, pattern) for pattern in (f"(?P<x>{_PREFIX})[-−0-9.,]", f"\\d(?P<x>{_SUFFIX})")]
     spelling = NumberSpelling(mark, _commonest(cells, rf"\d(?P<x>[{_THOUSANDS[mark]}])\d"), None, *affixes)
-    decimals = pc.extract_regex(spelling.plain(cells), r"^[^.]*\.?(?P<x>\d*)$")
+    decimals = pc.extract_regex(spelling.plain(cells), r"^-?\d*\.?(?P<x>\d*)$")
     places = pc.unique(pc.utf8_length(pc.struct_field(decimals, "x"))).to_pylist()
     return replace(spelling, places=places[0]) if len(places) == 1 else spelling
 
@@ -302,7 +307,7 @@ class DateSpelling:
         """The times as text, with None for NaT."""
         positions, different = pd.factorize(np.asarray(times, dtype="datetime64[us]"))
         parts = [_spell_part(different, part) for part in re.split(r"(%[-^_0-9]?[A-Za-z])", self.written)]
-        return np.array([*_join(*parts, self.zone).to_pylist(), None], dtype=object)[positions]
+        return _spread(_join(*parts, self.zone).to_numpy(zero_copy_only=False), positions)
 
     @property
     def has_day(self) -> bool:

@@ -132,7 +132,7 @@ def _commonest_patterns(gaps: Flags, columns: Sequence[Column]) -> list[GapPatte
     packed = np.ascontiguousarray(np.packbits(gaps, axis=1))
     _, examples, counts = np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True, return_counts=True)
     return [
-        GapPattern([columns[at].name for at in np.flatnonzero(gaps[examples[pattern]])], int(counts[pattern]))
+        GapPattern([columns[at].name for at in np.flatnonzero(gaps[examples[pattern]]).tolist()], int(counts[pattern]))
         for pattern in np.argsort(-counts, kind="stable")[:_PATTERNS_SHOWN]
     ]
 

@@ -46,7 +46,9 @@ def open_table(path: str | os.PathLike[str], options: ReadOptions | None = None)
             f"Cannot tell the format of {path}. Give it an extension such as .csv, .tsv, .txt, .parquet, .xlsx, "
             ".dta, .sav or .sas7bdat; only text files may be compressed."
         )
-    return {"text": TextSource, "excel": ExcelSource, "stats": StatsSource}[kind](path, options)
+    if kind == "text":
+        return TextSource(path, options)
+    return ExcelSource(path, options) if kind == "excel" else StatsSource(path, options)
 
 
 def read_table(

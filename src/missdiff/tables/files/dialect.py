@@ -84,6 +84,8 @@ def find_dialect(path: Path, options: ReadOptions) -> Dialect:
     unquoted = found is not None and not found.quotechar and delimiter == "\t" and '"' in head
     # Commas inside quotes say nothing about the spaces after delimiters.
     bare = re.sub(r'"[^"]*"', "x", head)
+    if delimiter == "," and not options.delimiter:
+        _refuse_rival(path, bare)
     spaces, delimiters = (len(re.findall(re.escape(delimiter) + after, bare)) for after in (" ", r"[^\r\n]"))
     return Dialect(
         encoding,
@@ -92,6 +94,14 @@ def find_dialect(path: Path, options: ReadOptions) -> Dialect:
         spaced=delimiter in ",;|" and spaces > 0.9 * delimiters,
         line_end=next(iter(re.findall(r"\r\n|\r|\n", head)), "\n"),
     )
+
+
+def _refuse_rival(path: Path, head: str) -> None:
+    """Decimal commas under names such as "Weight, kg" can line up as well as the true delimiter does."""
+    lines = [line for line in head.splitlines() if line.strip()]
+    for rival, name in ((";", "';'"), ("\t", "tab")):
+        if len(lines) > 1 and rival in lines[0] and len({line.count(rival) for line in lines}) == 1:
+            raise MissDiffError(f"{path} splits evenly in two ways. Say which: --delimiter {name} or --delimiter ,")
 
 
 def _find_encoding(path: Path, given: str | None) -> str:

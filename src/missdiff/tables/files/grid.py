@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from missdiff.errors import MissDiffError
 from missdiff.tables import cells
@@ -22,6 +23,10 @@ from missdiff.tables.variable import Flags
 
 _FOOTER_ROWS = 50
 _MOST_ODD_CELLS = 2_000
+_EMPTY = "Left aside as empty"
+_REMARK = "Left aside as a total, a note or the header again"
+_SHORT = "Short of cells, and read with gaps in their place"
+_LONG = "Too long, and read without the empty cells at the end"
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,16 @@ class _Block:
     table: pa.Table
     is_filled: Flags
     is_data: Flags
+    lengths: NDArray[np.int64]
     is_short: Flags
-    is_footer: Flags
+    is_remark: Flags
 
 
 class GridSource(Source):
     """A file of text cells. Opening it reads it once from end to end, so that no later chunk changes a kind."""
 
     doubted_marks = ","
-    pads_short_rows = True
+    has_empty_cells = True
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
@@ -99,11 +105,14 @@ class GridSource(Source):
         starts = np.cumsum(lengths) - lengths
         filled = np.r_[0, np.cumsum(pc.binary_length(pc.utf8_trim_whitespace(flat)).to_numpy() > 0)]
         is_filled = (filled[starts + lengths] > filled[starts]) | ((width == 1) & (lengths == 1))
-        is_footer = np.zeros(len(rows), bool)
+        is_remark = np.zeros(len(rows), bool)
+        # Files that were joined end to end repeat their header.
+        if self.layout.is_unlike_data and (header := self.head[self.layout.header or 0]) in rows:
+            is_remark[:] = [row == header for row in rows]
         if is_last:
-            is_footer[len(rows) - count_footer(rows[-_FOOTER_ROWS:], width) :] = True
+            is_remark[len(rows) - count_footer(rows[-_FOOTER_ROWS:], width) :] = True
         is_gap_row = ((lengths >= width) | (width == 1)) & (first + np.arange(len(rows)) < self._gap_rows_end)
-        is_data = (is_filled | is_gap_row) & ~is_footer
+        is_data = (is_filled | is_gap_row) & ~is_remark
         is_short = is_data & is_filled & (lengths < width - self._spare_cells())
         is_long = is_data & (filled[starts + lengths] > filled[starts + np.minimum(lengths, width)])
 
@@ -119,14 +128,16 @@ class GridSource(Source):
         table = split(breaks)
         if len(short := np.flatnonzero(is_short)):
             found = find_breaks(table.take(short), lengths[short], table.filter(is_data & ~is_short))
-            breaks[short] = found if self.pads_short_rows else UNKNOWN
+            breaks[short] = found if self.has_empty_cells else UNKNOWN
         if (wrong := is_long | (breaks == UNKNOWN)).any():
             at = int(wrong.argmax())
             raise MissDiffError(
                 f"{self.path}: row {first + at + 1} has {lengths[at]} cells, where the table has {width}. Correct "
                 "it (a cell that holds the delimiter needs quotes), or set --delimiter or --header-row."
             )
-        return _Block(first, rows, split(breaks) if len(short) else table, is_filled, is_data, is_short, is_footer)
+        return _Block(
+            first, rows, split(breaks) if len(short) else table, is_filled, is_data, lengths, is_short, is_remark
+        )
 
     def _spare_cells(self) -> int:
         """How many cells at the end of a row lie past the last name in the header."""
@@ -137,7 +148,7 @@ class GridSource(Source):
         names = self.layout.names
         reservoir = Reservoir(pa.schema(dict.fromkeys(names, pa.string())), self.options.seed)
         odd_cells = dict.fromkeys(names, pa.array([], pa.string()))
-        empty, short, footer = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0, int)]
+        odd_rows = dict.fromkeys((_EMPTY, _REMARK, _SHORT, _LONG), np.empty(0, int))
         data_end = 0
         for block in self._blocks():
             data = block.table.filter(block.is_data)
@@ -147,19 +158,21 @@ class GridSource(Source):
                     odd_cells[name] = pc.unique(pa.concat_arrays([odd_cells[name], cells.telling(data[name])]))
             positions = block.first + np.arange(len(block.rows))
             data_end = int(positions[block.is_data].max(initial=data_end - 1)) + 1
-            spans = np.fromiter(map(len, block.rows), np.int64, len(block.rows)) >= len(names) * (len(names) > 1)
-            empty.append(positions[~block.is_filled & ~block.is_data & ~block.is_footer & spans])
-            short.append(positions[block.is_short])
-            footer.append(positions[block.is_footer & block.is_filled])
+            spans = (block.lengths >= len(names)) | (len(names) == 1)
+            for finding, flags in {
+                _EMPTY: ~block.is_filled & ~block.is_data & ~block.is_remark & spans,
+                _REMARK: block.is_remark & block.is_filled,
+                _SHORT: block.is_short,
+                _LONG: block.is_data & (block.lengths > len(names)) & self.has_empty_cells,
+            }.items():
+                odd_rows[finding] = np.append(odd_rows[finding], positions[flags])
         self.data_end = data_end
-        empty_rows, short_rows, footer_rows = map(np.concatenate, (empty, short, footer))
-        self._gap_rows_end = self._gap_rows_end or self._find_gap_rows(reservoir.table, empty_rows, data_end)
-        remarks = [
-            (empty_rows, "Left aside as empty"),
-            (footer_rows, "Left aside as a total or a note below the table"),
-            (short_rows, "Short of cells, and read with gaps in their place"),
-        ]
-        return reservoir, odd_cells, [f"{remark}: {_name_rows(rows)}." for rows, remark in remarks if len(rows)]
+        self._gap_rows_end = self._gap_rows_end or self._find_gap_rows(reservoir.table, odd_rows[_EMPTY], data_end)
+        return (
+            reservoir,
+            odd_cells,
+            [f"{finding}: {_name_rows(rows)}." for finding, rows in odd_rows.items() if len(rows)],
+        )
 
     def _find_gap_rows(self, sample: pa.Table, empty_rows: np.ndarray, data_end: int) -> int:
         """The position before which an empty row is a row of gaps, or 0.

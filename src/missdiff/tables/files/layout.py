@@ -31,12 +31,14 @@ class Layout:
         named: Whether the header gave that name.
         header: The position of the row of names, or None.
         start: The position of the first row of data.
+        is_unlike_data: Whether the header has words above values, so that no row of data could equal it.
     """
 
     names: tuple[str, ...]
     named: tuple[bool, ...]
     header: int | None
     start: int
+    is_unlike_data: bool
 
 
 def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
@@ -47,8 +49,9 @@ def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
     width = Counter(len(head[position]) for position in reversed(filled)).most_common(1)[0][0]
     if max(width, len(head[filled[0]])) > MAX_FILE_COLUMNS:
         raise MissDiffError(f"{file} has more than {MAX_FILE_COLUMNS:,} columns. Keep the ones that you need.")
+    top = _Top(head, filled, width, options.missing)
     if options.header_row is None:
-        header, start = _Top(head, filled, width, options.missing).find_header()
+        header, start = top.find_header()
     elif 0 <= options.header_row <= len(head):
         header, start = (options.header_row - 1 if options.header_row else None), options.header_row
     else:
@@ -59,7 +62,13 @@ def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
     if len(titles) == width - 1 > 1 and all(titles) and len({row[0] for row in body}) == len(body):
         titles = ["", *titles] if any(row[-1].strip() for row in body) else titles
     titles += [""] * (width - len(titles))
-    return Layout(_unique(titles), tuple(map(bool, titles)), header, start)
+    return Layout(
+        _unique(titles),
+        tuple(map(bool, titles)),
+        header,
+        start,
+        header in filled and bool(top.words[filled.index(header)]),
+    )
 
 
 class _Top:
@@ -73,7 +82,7 @@ class _Top:
         self.looks[np.isin(self.texts, list(missing))] = Look.GAP
         is_value, is_word = np.isin(self.looks, (Look.NUMBER, Look.DATE)), self.looks == Look.WORD
         half = len(rows) // 2
-        self.typed = is_value[half:].sum(axis=0) > 2 * is_word[half:].sum(axis=0)
+        self.typed = is_value[half:].sum(axis=0) >= np.maximum(2 * is_word[half:].sum(axis=0), 1)
         self.words, self.values = is_word[:, self.typed].sum(axis=1), is_value[:, self.typed].sum(axis=1)
         self.present = self.texts != ""
         counts = self.present.sum(axis=1)
@@ -88,7 +97,9 @@ class _Top:
         for row in range(first + 1, min(len(self.texts) // 2, _MOST_TITLE_ROWS)):
             if self.is_full[row] and not self._follows(row) and self.words[row] and self._is_heading(row):
                 first = row
-        if not self.words[first] and not self._names_without_words(first):
+        # A word that comes again further down, among values, is a cell and not a name.
+        is_name = (self.looks[first] == Look.WORD) & self.typed & ~(self._recurs(first) & bool(self.values[first]))
+        if not is_name.any() and not self._names_without_words(first):
             # Leading rows with many gaps are data too.
             while first and self.values[first - 1] and self.is_wide[first - 1] and self._follows(first):
                 first -= 1
@@ -99,8 +110,11 @@ class _Top:
             if self.words[last + 1] < 2 or not self._is_heading(last + 1):
                 break
             last += 1
-        names = max(range(first, last + 1), key=lambda row: len(set(self.texts[row, self.present[row]])))
+        names = max(range(first, last + 1), key=self._fitness_as_names)
         return self.positions[names], self.positions[last] + 1
+
+    def _fitness_as_names(self, row: int) -> tuple[int, bool]:
+        return len(set(self.texts[row, self.present[row]])), not self.texts[row, 0].startswith("#")
 
     def _follows(self, row: int) -> bool:
         return self.positions[row] == self.positions[row - 1] + 1
@@ -120,7 +134,8 @@ class _Top:
         above = top[self.typed & self.present[row]].tolist()
         is_year = np.isin(self.texts[row:, self.typed], _YEARS)
         if len(above) > 1 and (
-            above == list(map(str, range(len(above)))) or (is_year[0].all() and is_year[1:].mean() < 0.5)
+            (above == list(map(str, range(len(above)))) and not recurs[self.typed].all())
+            or (is_year[0].all() and is_year[1:].mean() < 0.5)
         ):
             return True
         is_date = self.looks[row:] == Look.DATE

@@ -129,10 +129,12 @@ def _as_numbers(
 
 
 def _holds_values(texts: pa.Array, name: str, options: ReadOptions) -> bool:
-    """Whether a column that stays text holds codes or dates, among which NA is no label."""
+    """Whether a column that stays text holds codes, dates or truth values, among which NA is no label."""
+    if len(texts) <= 2 and {text.lower() for text in texts.to_pylist()} <= {"true", "false"}:
+        return True
     if name in options.learned and options.learned[name].labels:
         return False
-    return bool(len(texts) and (cells.looks(texts[:1000]) != cells.Look.WORD).all())
+    return bool((cells.looks(texts[:1000]) != cells.Look.WORD).all())
 
 
 def _label_gaps(name: str, gaps: set[str], options: ReadOptions) -> set[str]:

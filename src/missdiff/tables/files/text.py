@@ -20,7 +20,7 @@ class TextSource(GridSource):
         # Commas between cells go with decimal points, and semicolons often with points between thousands.
         self.doubted_marks = {",": "", ";": ",."}.get(self.dialect.delimiter, ",")
         # Between spaces an empty cell vanishes, and nothing says which one it was.
-        self.pads_short_rows = self.dialect.delimiter != " "
+        self.has_empty_cells = self.dialect.delimiter != " "
         super().__init__(path, options)
         if not options.encoding and not self.dialect.encoding.startswith("utf"):
             self.notes.append(f"Read as {self.dialect.encoding}. If letters look wrong, use --encoding.")
