@@ -22,7 +22,7 @@ _PROBES = 1000
 _SEARCHED_CELLS = 500_000
 _STANDARD_ERRORS = 3
 # Any model fits its training rows a little better than others, and a large table would prove even that.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.02
 _SURE_SHARE = 0.05
 _CURVE = np.linspace(0, 1, 51)
 
@@ -79,9 +79,12 @@ def measure_copies(real: Floats, synthetic: Floats, unseen: Floats | None = None
     of_real, of_synthetic, of_unseen = np.split(kinds, np.cumsum([len(real), len(synthetic)]))
     counts = np.bincount(of_real, minlength=kinds.max() + 1)
     by_chance = counts[of_real] == 2 if unseen is None else counts[of_unseen] == 1
-    share = float(by_chance.mean())
+    # Rows that are mostly gaps match easily, and must not excuse copies of whole rows: like is compared with like.
+    gaps, synthetic_gaps = (np.isnan(rows).sum(axis=1) for rows in (real if unseen is None else unseen, synthetic))
+    weights = np.bincount(synthetic_gaps, minlength=real.shape[1] + 1)[gaps] / np.bincount(gaps)[gaps] / len(synthetic)
+    share, one_row = float(weights @ by_chance), float(weights @ weights)
     # Matches are rare events, so their counts vary like Poisson's; a pair counts twice.
-    error = math.sqrt((share + 1 / len(by_chance)) * (2 / len(by_chance) + 1 / len(synthetic))) if share else 0.0
+    error = math.sqrt((share + one_row) * (2 * one_row + 1 / len(synthetic))) if share else 0.0
     return Measure(float(np.mean(counts[of_synthetic] == 1)), share, 2 * share + _STANDARD_ERRORS * error)
 
 
@@ -100,23 +103,22 @@ def measure_disclosure(
         raise MissDiffError("Disclosure is measured against real rows that the model never saw. Give them as holdout=.")
     rng = np.random.default_rng(random_state)
     real, unseen, categorical = comparison.real, comparison.holdout, comparison.encoding.categorical
-    if not np.isnan(unseen).any():
-        unseen = with_gaps_like(real, unseen, categorical, rng)
-    real_each, unseen_each = (
-        real[one_row_each(len(real), people, rng)],
-        unseen[one_row_each(len(unseen), unseen_people, rng)],
-    )
-    members, strangers = some_rows(real_each, _PROBES, rng), some_rows(unseen_each, _PROBES, rng)
+    # A holdout from elsewhere may have more gaps or fewer, which would set it apart by itself.
+    real, unseen = with_gaps_like(unseen, real, categorical, rng), with_gaps_like(real, unseen, categorical, rng)
+    real_each = real[one_row_each(len(real), people, rng)]
+    unseen_each = unseen[one_row_each(len(unseen), unseen_people, rng)]
+    members, strangers = real_each[:_PROBES], unseen_each[:_PROBES]
     searched = some_rows(comparison.synthetic, max(_PROBES, _SEARCHED_CELLS // real.shape[1]), rng)
 
     probes = np.vstack([members, strangers])
-    distances = nearest_distances(probes, searched, real, categorical)
+    # Ranks among the training rows would treat those rows differently from the unseen ones.
+    distances = nearest_distances(probes, searched, searched, categorical)
     is_member = np.arange(len(probes)) < len(members)
     auc, hits, curve = _attack(distances, np.isnan(probes).sum(axis=1), is_member)
 
     spread = 1 / len(members) + 1 / len(strangers)
-    # A few real rows are the nearest of many synthetic ones, so the real side counts for more than its size.
-    nearer_variance = 0.25 / min(len(searched), _PROBES) + 0.5 / min(len(real_each), len(unseen_each))
+    # Both the synthetic rows and the real ones that they are set beside are samples.
+    nearer_variance = 0.25 / min(len(searched), _PROBES) + 0.25 / min(len(real_each), len(unseen_each))
     return Disclosure(
         unseen_rows=len(unseen),
         nearer_to_training=_measure(comparison.nearer_to_training(), 0.5, nearer_variance),
@@ -129,7 +131,7 @@ def measure_disclosure(
 
 
 def one_row_each(rows: int, people: Indices | None, rng: np.random.Generator) -> Indices:
-    """A random row of each person. Their other rows are no further evidence."""
+    """A random row of each person, in random order. Their other rows are no further evidence."""
     order = rng.permutation(rows)
     return order if people is None else rng.permutation(order[np.unique(people[order], return_index=True)[1]])
 
@@ -147,4 +149,4 @@ def _attack(distances: Floats, gaps: Indices, is_member: Flags) -> tuple[float, 
 
 
 def _measure(value: float, ideal: float, variance: float) -> Measure:
-    return Measure(value, ideal, ideal + max(_TOLERANCE, _STANDARD_ERRORS * math.sqrt(variance)))
+    return Measure(value, ideal, ideal + _TOLERANCE + _STANDARD_ERRORS * math.sqrt(variance))

@@ -25,6 +25,7 @@ class Bins:
     Attributes:
         names: Of each group.
         marks: The cuts as the user spells them.
+        ranges: Whether the groups between the cuts hold more than one value each.
     """
 
     names: list[str]
@@ -32,6 +33,7 @@ class Bins:
     cuts: tuple[float, ...] = ()
     marks: tuple[str, ...] = ()
     levels: tuple[float, ...] = ()
+    ranges: bool = False
 
     def place(self, column: Floats) -> Indices:
         """The group of each value, and -1 for a gap."""
@@ -71,14 +73,20 @@ def _ranges(schema: Schema, index: int, column: Floats, people: Indices | None, 
     if low == high:
         return Bins([_spell(schema, index, low), OTHER], ordered=False, levels=(low,))
     # A small table has too few rows to fill many groups.
-    wanted = min(most, max(4, round(len(observed) ** 0.5)))
-    width = _round_width((high - low) / wanted, schema.variables[index].step)
+    wanted = min(most, max(8, round(len(observed) ** 0.5)))
+    step = schema.variables[index].step
+    width = _round_width((high - low) / wanted, step)
     multiples = np.arange(math.floor(low / width) + 1, math.floor(high / width) + 1)
     # Fifteen digits drop the noise in 3 × 0.1, which would put 0.3 in the wrong group.
     cuts = tuple(float(f"{cut:.15g}") for cut in multiples * width) or (high,)
     marks = tuple(_spell(schema, index, cut) for cut in cuts)
-    inner = [f"{start} to under {stop}" for start, stop in pairwise(marks)]
-    return Bins([f"under {marks[0]}", *inner, f"{marks[-1]} or more"], True, cuts, marks)
+    if width == step:
+        first = (
+            _spell(schema, index, low) if low == 0 == observed.min() else f"≤ {_spell(schema, index, cuts[0] - step)}"
+        )
+        return Bins([first, *marks[:-1], f"≥ {marks[-1]}"], True, cuts, marks, ranges=False)
+    inner = [f"{start} – {stop}" for start, stop in pairwise(marks)]
+    return Bins([f"< {marks[0]}", *inner, f"≥ {marks[-1]}"], True, cuts, marks, ranges=True)
 
 
 def _round_width(least: float, step: float) -> float:

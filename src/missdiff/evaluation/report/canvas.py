@@ -2,6 +2,7 @@
 
 import base64
 import io
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from functools import cache
@@ -11,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 INK, FAINT, RULE = "#1f2933", "#5c6773", "#e3e7ec"
 REAL, MADE, FILLED, ALERT = "#b6bec9", "#1d64d8", "#0b8a72", "#d9730d"
 FONT_SIZE = 8.5
-_INCHES_PER_LETTER = 0.074
+_INCHES_PER_LETTER = 0.068
 _DOTS_PER_INCH = 192
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
 
@@ -41,9 +42,11 @@ def shorten(text: str, most: int = 20) -> str:
 
 def room_for(texts: Sequence[str]) -> float:
     """Inches for the longest of these labels. Measuring them would double the time to draw a figure."""
-    return 0.18 + _INCHES_PER_LETTER * max(
-        sum(1.2 if letter.isupper() else 1 for letter in text) for text in ["", *texts]
-    )
+    return 0.18 + _INCHES_PER_LETTER * max((sum(map(_width, text)) for text in texts), default=0)
+
+
+def _width(letter: str) -> float:
+    return 1.7 if unicodedata.east_asian_width(letter) == "W" else 1.25 if letter.isupper() else 1
 
 
 def new_axes(
@@ -66,9 +69,9 @@ def label_axis(axis: Axis, positions: Sequence[float], labels: Sequence[str], **
     axis.set_ticks(positions, labels, **plain(**style))
 
 
-def percent_axis(axis: Axis, ticks: int = 3) -> None:
-    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
-    axis.set_major_formatter(PercentFormatter(1))
+def percent_axis(axis: Axis, ticks: int = 4) -> None:
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axis.grid(True, color=RULE, linewidth=0.7)
 
 

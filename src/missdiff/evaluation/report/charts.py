@@ -41,7 +41,7 @@ def plan_charts(contents: Contents) -> dict[str, Callable[[], Figure]]:
     charts: dict[str, Callable[[], Figure]] = {}
     if contents.gaps.columns:
         charts["Gaps by column"] = partial(_gaps_by_column, contents.gaps, contents.rows)
-    if any(pattern.columns for pattern in contents.gaps.patterns):
+    if len({name for pattern in contents.gaps.patterns for name in pattern.columns}) > 1:
         charts["Patterns of gaps"] = partial(_patterns, contents.gaps, contents.rows)
     if synthetic := contents.synthetic:
         for margin in worst_first(synthetic.columns)[:MOST_COLUMN_CHARTS]:
@@ -109,10 +109,8 @@ def _upright_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure
         axes.plot(edges[1:] - 0.5, margin.after_gaps, "o", color=INK, markersize=2.8, label="with the same gaps")
     labels = [shorten(text) for text in margin.marks or margin.groups]
     places = edges[1:-1] if margin.marks else edges[1:] - 0.5
-    every = math.ceil(count * room_for(labels) / (_CARD - 0.7))
-    # Start from the roundest label, so that the axis reads 20, 40, 60 and not 18, 38, 58.
-    start = min(range(min(every, len(labels))), key=lambda k: np.mean([len(t.rstrip("0,")) for t in labels[k::every]]))
-    label_axis(axes.xaxis, places[start::every].tolist(), labels[start::every], color=FAINT, fontsize=8)
+    shown = _roundest_that_fit(labels)
+    label_axis(axes.xaxis, places[shown].tolist(), labels[shown], color=FAINT, fontsize=8)
     axes.tick_params("x", length=2.5, color=FAINT)
     percent_axis(axes.yaxis)
     axes.set_xlim(-0.03 * count, 1.03 * count)
@@ -120,15 +118,25 @@ def _upright_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure
     return figure
 
 
+def _roundest_that_fit(labels: list[str]) -> slice:
+    """Every n-th label, chosen so that an axis reads 20, 40, 60 and not 18, 38, 58."""
+    least = math.ceil((len(labels) + 1) * room_for(labels) / (_CARD - 0.3))
+    if least == 1:
+        return slice(None)
+    zeros = np.array([label[len(label.rstrip("0,")) :].count("0") for label in labels])
+    choices = [slice(start, None, every) for every in (least, least + 1) for start in range(min(every, len(labels)))]
+    return max(choices, key=lambda choice: zeros[choice].mean() - 0.3 * choice.step)
+
+
 def _level_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure:
-    labels, at = [shorten(text, 18) for text in margin.groups], np.arange(len(margin.groups))
+    labels, at = [shorten(text, 21) for text in margin.groups], np.arange(len(margin.groups))
     figure, [axes] = new_axes(_CARD, max(2.0, 0.4 + 0.145 * len(at)), left=room_for(labels), bottom=0.27, right=0.2)
     axes.barh(at, margin.real, 0.78, color=REAL, alpha=0.75, label=roles[0])
     axes.barh(at, margin.made, 0.3, color=colour, label=roles[1])
     if margin.after_gaps:
         axes.plot(margin.after_gaps, at, "o", color=INK, markersize=3.2, label="with the same gaps")
     label_axis(axes.yaxis, at.tolist(), labels, fontsize=8)
-    percent_axis(axes.xaxis)
+    percent_axis(axes.xaxis, 4 if room_for(labels) < 1 else 3)
     # A few levels keep slim bars.
     padding = 0.55 + max(0, 5 - len(at)) / 2
     axes.set_ylim(len(at) - 1 + padding, -padding)
@@ -136,9 +144,9 @@ def _level_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure:
 
 
 def _pair(pair: Pair) -> Figure:
-    down, across = ([shorten(text, 17) for text in groups] for groups in (pair.first_groups, pair.second_groups))
+    down, across = ([shorten(text, 19) for text in groups] for groups in (pair.first_groups, pair.second_groups))
     slanted = len(across) * room_for(across) > 2.2
-    bottom = 0.3 + (0.72 * room_for(across) if slanted else 0.2)
+    bottom = 0.22 + (0.7 * room_for(across) if slanted else 0.2)
     figure, sides = new_axes(
         _HALF, 1.95 + bottom, left=room_for(down) + 0.25, bottom=bottom, right=0.05, top=0.25, columns=2, wspace=0.07
     )

@@ -82,7 +82,7 @@ def _common_patterns(subject: Subject, missing: Flags) -> list[GapPattern]:
     """A pattern that few rows have would single them out, like a rare label."""
     gappy = missing.any(axis=0)
     labels, counts = np.array(subject.names)[gappy], pd.DataFrame(missing[:, gappy]).value_counts()
-    common = counts[counts >= subject.schema.rare].head(_PATTERNS_SHOWN)
+    common = counts[counts >= subject.fewest_rows].head(_PATTERNS_SHOWN)
     return [GapPattern(labels[np.atleast_1d(pattern)].tolist(), int(rows)) for pattern, rows in common.items()]
 
 

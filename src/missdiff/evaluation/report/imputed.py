@@ -12,12 +12,15 @@ from missdiff.evaluation.imputation import score_imputations
 from missdiff.evaluation.report.margins import Margin, compare_margins
 from missdiff.evaluation.report.second_fit import CellTrial, hide_some_cells, settled_kinds
 from missdiff.evaluation.report.subject import RuleCheck, Subject
+from missdiff.tables.variable import Flags, Floats
 
 if TYPE_CHECKING:
     from missdiff.model import MissDiff
 
 # A file holds a number to about this precision, so a smaller difference is no change.
 _SAME = 1e-6
+_MANY_FILLS = 10
+_FEWEST_HIDDEN = 30
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,9 @@ class Imputed:
         left: Gaps that hide a value and were not filled.
         changed: Observed cells that are no longer the same.
         columns: Observed beside filled cells, for each column that has any filled.
+        constant: The columns whose many gaps all got one value, though their observed cells vary.
         best_guesses: Whether the user says that the fills are best guesses and not draws.
-        refitted: Whether there was a model to fit again. `calibration` is None without one.
+        refitted: Whether there was a model to fit again. `calibration` is None without one, or with too few cells.
     """
 
     filled: int
@@ -70,6 +74,7 @@ class Imputed:
     changed: int
     columns: list[Margin]
     rules: list[RuleCheck]
+    constant: list[str]
     best_guesses: bool
     refitted: bool
     calibration: Calibration | None
@@ -84,7 +89,8 @@ def judge_imputed(subject: Subject, imputed: pd.DataFrame, model: "MissDiff | No
     values = subject.encoding.values(imputed, "imputed")
     was_gap = np.isnan(subject.values)
     filled = was_gap & ~np.isnan(values)
-    margins = compare_margins(subject, np.where(filled, values, np.nan))
+    fills = np.where(filled, values, np.nan)
+    margins = compare_margins(subject, fills)
     trial = hide_some_cells(subject, model, filled.any(axis=0)) if model is not None and filled.any() else None
     return Imputed(
         filled=int(filled.sum()),
@@ -92,13 +98,21 @@ def judge_imputed(subject: Subject, imputed: pd.DataFrame, model: "MissDiff | No
         changed=int((~was_gap & ~np.isclose(values, subject.values, rtol=_SAME, atol=0)).sum()),
         columns=sorted((margin for margin in margins if margin.cells), key=lambda margin: -margin.cells),
         rules=subject.check_rules(values, same_rows=True),
+        constant=[name for name, same in zip(subject.names, _one_value(subject, fills), strict=True) if same],
         best_guesses=point,
         refitted=model is not None,
         calibration=trial and _calibrate(subject, trial),
     )
 
 
-def _calibrate(subject: Subject, trial: CellTrial) -> Calibration:
+def _one_value(subject: Subject, fills: Floats) -> Flags:
+    """Whether each column's fills are all the same, and of a value that most observed cells do not hold."""
+    observed, filled = pd.DataFrame(subject.values), pd.DataFrame(fills)
+    unusual = (observed == filled.max()).sum() < observed.count() / 2
+    return np.asarray((filled.count() >= _MANY_FILLS) & (filled.nunique() == 1) & unusual)
+
+
+def _calibrate(subject: Subject, trial: CellTrial) -> Calibration | None:
     encoding, kinds = subject.encoding, settled_kinds(subject)
     observed = pd.DataFrame(subject.values)
     typical = np.where(encoding.categorical, observed.mode().iloc[0], observed.mean())
@@ -112,6 +126,9 @@ def _calibrate(subject: Subject, trial: CellTrial) -> Calibration:
         if not np.isnan(ours[measure]):
             cells = round(ours["cells"] * (1 - ours["unfilled"]))
             columns.append(Accuracy(str(label), measure == "rmse", cells, float(ours[measure]), float(theirs[measure])))
+
+    if sum(column.cells for column in columns) < _FEWEST_HIDDEN:
+        return None
 
     truth = encoding.values(trial.truth)
     hidden_labels = np.isnan(encoding.values(trial.incomplete)) & ~np.isnan(truth) & encoding.categorical

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from missdiff.tables.variable import Floats
 
 MOST_PAIRED_COLUMNS = 150
 _PAIRS_SHOWN = 6
-_PAIR_BINS = 8
+_PAIR_BINS = 10
 _PAIR_ROWS = 50_000
 _FEWEST_PAIR_ROWS = 30
+_FEW_VALUES = 5
 _VISIBLE_SHIFT = 0.02
 
 
@@ -25,6 +25,8 @@ class Margin:
 
     Attributes:
         marks: The boundaries between the groups, if they are ranges.
+        upright: Whether the groups lie along a number line.
+        cells: How many made cells there are.
         after_gaps: The made shares among the cells that would have been observed, where those differ.
         error: From 0 to 1, between the real cells and the made ones that would have been observed.
         limit: The largest error that chance explains.
@@ -83,8 +85,8 @@ def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None
             Margin(
                 name=subject.names[j],
                 groups=bins.names[:count],
-                marks=list(bins.marks),
-                upright=bins.ordered and not categorical[j],
+                marks=list(bins.marks) if bins.ranges else [],
+                upright=bins.ranges or (bins.ordered and not categorical[j] and count > _FEW_VALUES),
                 cells=int((~np.isnan(made[:, j])).sum()),
                 real=shares[0, :count].tolist(),
                 made=shares[1, :count].tolist(),
@@ -122,7 +124,7 @@ def compare_pairs(subject: Subject, sieved: Floats) -> tuple[list[Pair], float |
             real[:, both],
             np.array([held[1] / held[0]]),
         )
-        names = _short_names(bins[0])[:height], _short_names(bins[1])[:width]
+        names = bins[0].names[:height], bins[1].names[:width]
         shares = tables[:, :height, :width].tolist()
         pairs.append(Pair(subject.names[a], subject.names[b], *names, *shares, strength, error, float(limit)))
         uses.update(both)
@@ -137,15 +139,9 @@ def _joint_shares(subject: Subject, bins: list[Bins], values: Floats) -> Floats:
     counts = np.zeros([len(axis.names) for axis in bins])
     np.add.at(counts, (first[both], second[both]), 1)
     # A lone row in an odd corner is what a scatter plot would give away.
-    return np.where(counts < subject.schema.rare, 0, counts) / max(both.sum(), 1)
+    return np.where(counts < subject.fewest_rows, 0, counts) / max(both.sum(), 1)
 
 
 def _groups_in_use(bins: Bins, totals: Floats) -> int:
     """All of them, less the group for other levels if it is empty."""
     return len(bins.names) - int(bool(bins.levels) and not totals[-1])
-
-
-def _short_names(bins: Bins) -> list[str]:
-    if not bins.marks:
-        return bins.names
-    return [f"< {bins.marks[0]}", *(f"{a} – {b}" for a, b in pairwise(bins.marks)), f"≥ {bins.marks[-1]}"]

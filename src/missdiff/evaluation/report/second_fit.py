@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from missdiff.errors import MissDiffWarning
+from missdiff.errors import MissDiffError, MissDiffWarning
 from missdiff.evaluation.disclosure import FEWEST_UNSEEN
 from missdiff.evaluation.hiding import hide_cells
 from missdiff.evaluation.report.subject import Subject
@@ -91,4 +91,7 @@ def _refit(subject: Subject, model: "MissDiff", frame: pd.DataFrame, rng: np.ran
     with warnings.catch_warnings():
         # The first fit has said all that there is to say about the user's own table.
         warnings.simplefilter("ignore", MissDiffWarning)
-        return second.fit(frame)
+        try:
+            return second.fit(frame)
+        except MissDiffError as error:
+            raise MissDiffError(f"The report's second fit, on a part of the table, failed. {error}") from error

@@ -11,7 +11,6 @@ from missdiff.evaluation.disclosure import one_row_each
 from missdiff.evaluation.encoding import Encoding
 from missdiff.evaluation.report.bins import Bins, make_bins
 from missdiff.settings import Settings
-from missdiff.tables.schema import Schema
 from missdiff.tables.structure import Structure
 from missdiff.tables.variable import Flags, Floats
 
@@ -35,15 +34,18 @@ class Subject:
     Attributes:
         names, bins: For each column of `values`.
         inapplicable: The gaps that mean "does not apply".
+        fewest_rows: A group of rows that is smaller than this is too few people to show.
     """
 
     def __init__(self, frame: pd.DataFrame, settings: Settings, seed: int) -> None:
         self.frame, self.settings, self.seed = frame, settings, seed
-        self.encoding = Encoding(frame, settings.columns)
-        self.schema = self.encoding.schema = Schema.infer(frame, settings.columns, settings.rare)
+        self.encoding = Encoding(frame, settings.columns, settings.rare)
+        self.schema = self.encoding.schema
         self.names = [variable.name for variable in self.schema.variables]
         self.values = self.encoding.values(frame)
         self.people = self.schema.people(frame)
+        rows_each = 1 if self.people is None else len(frame) / len(np.unique(self.people))
+        self.fewest_rows = settings.rare * rows_each
         self.structure = Structure.find(
             self.values,
             self.schema,
@@ -84,7 +86,7 @@ class Subject:
 
         With `same_rows`, `made` is the real table with its gaps filled, and is not blamed for the observed cells.
         """
-        texts = ["; ".join(Structure(self.schema, [rule]).rule_texts()) for rule in self.structure.rules]
+        texts = ["\n".join(Structure(self.schema, [rule]).rule_texts()) for rule in self.structure.rules]
         texts += [f"not applicable: {text}" for text in self.structure.gate_texts()]
         broken = self._breaks(made)
         if same_rows:

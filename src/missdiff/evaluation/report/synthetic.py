@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from missdiff.errors import MissDiffError
 from missdiff.evaluation.comparison import Comparison, Utility
 from missdiff.evaluation.disclosure import FEWEST_UNSEEN, Disclosure, Measure, measure_copies, measure_disclosure
 from missdiff.evaluation.report.gaps import Gaps
@@ -17,6 +18,8 @@ from missdiff.tables.variable import Floats
 
 if TYPE_CHECKING:
     from missdiff.model import MissDiff
+
+_HARMLESS_OVERLAP = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,11 @@ def judge_synthetic(
     target: Hashable | None,
 ) -> Synthetic:
     def compare(real: pd.DataFrame, made: pd.DataFrame, unseen: pd.DataFrame | None) -> Comparison:
-        return Comparison(real, made, holdout=unseen, columns=settled_kinds(subject), random_state=subject.seed)
+        kinds, rare = settled_kinds(subject), subject.schema.rare
+        return Comparison(real, made, holdout=unseen, columns=kinds, rare=rare, random_state=subject.seed)
 
+    if holdout is not None:
+        _refuse_overlap(subject, holdout)
     comparison = compare(subject.frame, synthetic, holdout)
     values = subject.encoding.values(synthetic, "synthetic")
     sieved = np.where(np.isnan(comparison.sieved), np.nan, values)
@@ -95,6 +101,20 @@ def judge_synthetic(
         unseen=unseen,
         disclosure=disclosure,
     )
+
+
+def _refuse_overlap(subject: Subject, holdout: pd.DataFrame) -> None:
+    """Training rows in the holdout would lie as near to the synthetic rows as any, and so hide a leak."""
+    shared = measure_copies(subject.values, subject.encoding.values(holdout, "holdout"))
+    overlap = shared.value - shared.limit
+    person = subject.schema.person
+    if person is not None and (found := subject.schema.layout.locate(holdout.columns).get(person)) is not None:
+        overlap = max(overlap, holdout.iloc[:, found].isin(subject.frame.iloc[:, person].dropna()).mean())
+    if overlap > _HARMLESS_OVERLAP:
+        raise MissDiffError(
+            "The holdout shares rows or people with the real table. Give rows of people whom the model never saw, "
+            "and as the table only the rows that it learned from."
+        )
 
 
 def _identifiers_shown(subject: Subject, synthetic: pd.DataFrame) -> dict[str, int]:

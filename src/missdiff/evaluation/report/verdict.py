@@ -1,4 +1,4 @@
-"""From a report's numbers to plain sentences. Every threshold behind a verdict is here or beside its measure."""
+"""From a report's numbers to plain sentences. Each threshold is here, or beside its measure."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ Status: TypeAlias = Literal["problem", "caution", "not measured", "good", "note"
 
 _WORST_FIRST: tuple[Status, ...] = ("problem", "caution", "not measured", "good", "note")
 METRIC_NAMES = {"auc": "AUC", "accuracy": "accuracy", "r2": "R²"}
+_FEWEST_TELLING_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,15 @@ def reach_verdict(contents: Contents) -> Verdict:
 def _synthetic_headline(likeness: Status, risk: Status, measured: bool) -> str:
     if risk == "problem":
         return "Do not share these synthetic rows: they give away real data."
-    quality = {"good": "are close to", "caution": "resemble, with some differences,", "problem": "are a poor match for"}
+    quality = {
+        "good": "are close to the real table",
+        "not measured": "show no gross flaw, but there are too few rows to say more",
+        "caution": "resemble the real table, with some differences",
+        "problem": "are a poor match for the real table",
+    }
     leak = "No sign was found that they give away real rows." if measured else "Their disclosure risk was not measured."
-    return f"The synthetic rows {quality[likeness]} the real table. {leak}" + " They hold rare labels." * (
-        risk == "caution"
-    )
+    rare = " They do hold rare labels." if risk == "caution" else ""
+    return f"The synthetic rows {quality[likeness]}. {leak}{rare}"
 
 
 _FILL_HEADLINES = {
@@ -82,22 +87,24 @@ _FILL_HEADLINES = {
 
 
 def _likeness(synthetic: Synthetic, real_rows: int) -> Iterator[Finding]:
+    if (rows := min(real_rows, synthetic.rows)) < _FEWEST_TELLING_ROWS:
+        yield Finding("Size", "not measured", f"With {rows} rows to compare, only gross differences would show.")
     columns = synthetic.columns
     off = sorted((column for column in columns if column.differs), key=lambda column: column.limit - column.error)
-    text = f"{_some(len(columns) - len(off), len(columns), 'column')} the real distribution."
+    text = f"{_some(len(columns) - len(off), len(columns), 'column')} the real table."
     if off:
         text += f" Furthest off: {names([column.name for column in off])}."
     if shifted := sum(column.after_gaps is not None for column in columns):
-        text += f" In {shifted}, the gaps make the observed values a biased sample; that is allowed for."
+        text += f" That allows for the gaps, which bias the observed values of {counted(shifted, 'column')}."
     yield Finding("Columns", _grade(off[0].error - off[0].limit if off else 0, 0, 0.1), text)
 
     if pairs := synthetic.pairs:
         missed = [f"{pair.first} with {pair.second}" for pair in pairs if pair.differs]
-        text = f"{_some(len(pairs) - len(missed), len(pairs), 'strongest pair')} the real relation."
+        text = f"{_some(len(pairs) - len(missed), len(pairs), 'most related pair')} the real table."
         excess = max(pair.error - pair.limit for pair in pairs)
         yield Finding("Pairs", _grade(excess, 0, 0.15), text + f" Off: {names(missed)}." * bool(missed))
 
-    noise = 2 / math.sqrt(6 * min(real_rows, synthetic.rows))
+    noise = 2 / math.sqrt(6 * rows)
     status = _grade(synthetic.detection - noise, 0.6, 0.85)
     ease = {"good": "can hardly", "caution": "can often", "problem": "can easily"}[status]
     score = f"AUC {synthetic.detection:.2f}, where 0.5 is a coin toss"
@@ -158,6 +165,9 @@ def _fills(imputed: Imputed, gaps: Gaps) -> Iterator[Finding]:
     if imputed.best_guesses:
         text = "Best guesses vary less than real values, so spreads and standard errors will be too small."
         yield Finding("Distributions", "caution", text)
+    elif imputed.constant:
+        text = f"Every gap in {names(imputed.constant)} got the same value, which shrinks spreads and correlations."
+        yield Finding("Distributions", "caution", text)
     elif odd := [name for name in differing if name not in driven]:
         text = f"Filled and observed values differ in {names(odd)}, though no single column predicts those gaps."
         yield Finding("Distributions", "caution", text)
@@ -168,7 +178,7 @@ def _fills(imputed: Imputed, gaps: Gaps) -> Iterator[Finding]:
         yield Finding("Distributions", "good", "Filled values are distributed like the observed ones.")
     yield from _rules(imputed.rules, "Rules in fills", "filled")
 
-    if imputed.calibration is None or not imputed.calibration.columns:
+    if imputed.calibration is None:
         reason = "too few cells are observed" if imputed.refitted else "the model was not given"
         text = f"Not measured. It takes a second fit with some cells hidden, and {reason}."
         yield Finding("Calibration", "not measured", text)
@@ -200,11 +210,9 @@ def _calibration(calibration: Calibration) -> Iterator[Finding]:
 
 def _rules(rules: list[RuleCheck], topic: str, role: str) -> Iterator[Finding]:
     if broken := sum(rule.broken > 0 for rule in rules):
-        yield Finding(
-            topic, "caution", f"Some {role} rows break {broken} of the table's {counted(len(rules), 'rule')}."
-        )
+        yield Finding(topic, "caution", f"Some {role} rows break rules of the real table ({broken} of {len(rules)}).")
     elif rules:
-        yield Finding(topic, "good", f"Every {role} row keeps the table's {counted(len(rules), 'rule')}.")
+        yield Finding(topic, "good", f"No {role} row breaks a rule of the real table ({len(rules)} checked).")
 
 
 def _gaps(contents: Contents) -> Finding:

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from missdiff import MissDiffError
+from missdiff.evaluation.report import report
+
+
+def test_a_perfect_generator_passes_everything(people, statuses):
+    made = report(people(800, 0), people(800, 1), holdout=people(300, 2), target="pressure")
+    assert set(statuses(made).values()) == {"good", "note"}
+    assert made.verdict.headline.startswith("The synthetic rows are close to the real table. No sign")
+    numbers = made.contents.synthetic
+    assert (numbers.pairs[0].first, numbers.pairs[0].second) == ("age", "pressure")
+    assert numbers.detection == pytest.approx(0.5, abs=0.07)
+    # The noise has variance 36, of 36 + 108 + 21 in all.
+    assert numbers.utility.synthetic == pytest.approx(1 - 36 / 165, abs=0.1)
+
+
+def test_a_shifted_column_and_a_lost_relation_are_named(people, statuses):
+    synthetic = people(500, 1)
+    synthetic["weight"] += 12
+    synthetic["pressure"] = synthetic["pressure"].to_numpy()[::-1]
+    made = report(people(500, 0), synthetic, target="pressure")
+    assert [column.name for column in made.contents.synthetic.columns if column.differs] == ["weight"]
+    assert made.contents.synthetic.pairs[0].differs
+    assert {statuses(made)[topic] for topic in ("Columns", "Pairs", "Utility")} == {"problem"}
+    assert "poor match" in made.verdict.headline
+
+
+def test_margins_that_differ_under_mar_are_explained_and_not_counted(people, lose_pressure, statuses):
+    made = report(lose_pressure(people(2000, 0)), people(2000, 1))
+    [pressure] = [column for column in made.contents.synthetic.columns if column.after_gaps]
+
+    def distance(shares):
+        return np.abs(np.cumsum(shares) - np.cumsum(pressure.real)).max()
+
+    assert pressure.name == "pressure"
+    assert distance(pressure.made) > 0.15
+    assert distance(pressure.after_gaps) < 0.06
+    assert statuses(made)["Columns"] == statuses(made)["Detection"] == "good"
+    assert "should differ in pressure" in made.to_html()
+
+
+def test_a_generator_that_learned_only_the_complete_rows_is_caught(people, lose_pressure, statuses):
+    biased = lose_pressure(people(1500, 1), seed=1).dropna()
+    assert statuses(report(lose_pressure(people(800, 0)), biased))["Columns"] == "problem"
+
+
+def test_a_handful_of_rows_is_not_called_close(people):
+    assert "too few rows to say more" in report(people(25, 0), people(25, 1)).verdict.headline
+
+
+def test_broken_rules_are_counted(people):
+    real, synthetic = (table.assign(total=table["age"] + table["weight"]) for table in (people(300, 0), people(300, 1)))
+    synthetic.loc[:6, "total"] += 1
+    rules = {rule.text: rule.broken for rule in report(real, synthetic).contents.synthetic.rules}
+    assert rules["total = age + weight"] == 7
+
+
+def test_mistakes_are_named(people):
+    table = people(50, 0)
+    with pytest.raises(MissDiffError, match="synthetic table lacks the column 'age'"):
+        report(table, table.drop(columns="age"))
+    with pytest.raises(MissDiffError, match="Did you mean 'weight'"):
+        report(table, table, target="wieght")
+    with pytest.raises(MissDiffError, match="serve to judge synthetic rows"):
+        report(table, holdout=table)
+    with pytest.raises(MissDiffError, match="has 3 rows"):
+        report(table.head(3))
+    with pytest.raises(MissDiffError, match=r"MissDiff\.load"):
+        report(table, table, model="people.missdiff")
