@@ -1,0 +1,111 @@
+"""Simulated studies whose true effects are known. Every gap is at random, given columns that are always observed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from scipy.optimize import brentq
+from scipy.special import expit
+
+Rng = np.random.Generator
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How to make a table, where its gaps fall, and the regression of y that is then fitted.
+
+    Attributes:
+        gaps: For each incomplete column: its share of gaps, the column that drives them, and the log-odds of a gap
+            per standard deviation of that column.
+        terms: The regression's terms, as expressions of the columns.
+        truth: The true coefficients of the terms that are scored.
+    """
+
+    make: Callable[[Rng, int], pd.DataFrame]
+    gaps: dict[str, tuple[float, str, float]]
+    terms: Callable[[pd.DataFrame], dict[str, Any]]
+    truth: dict[str, float]
+    binary: bool = False
+
+    def tables(self, rows: int, seed: list[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The table before and after its cells go missing."""
+        rng = np.random.default_rng(seed)
+        full = self.make(rng, rows)
+        hidden = {name: _gaps(rng, share, full[driver], slope) for name, (share, driver, slope) in self.gaps.items()}
+        return full, full.assign(**{name: full[name].mask(rows) for name, rows in hidden.items()})
+
+    def analyse(self, table: pd.DataFrame) -> Any:
+        terms = {"intercept": np.ones(len(table)), **self.terms(table)}
+        design = pd.DataFrame(np.column_stack(list(terms.values())), table.index, list(terms))
+        return sm.Logit(table.y, design).fit(disp=0) if self.binary else sm.OLS(table.y, design).fit()
+
+
+def _gaps(rng: Rng, share: float, driver: pd.Series, slope: float) -> np.ndarray:
+    log_odds = slope * ((driver - driver.mean()) / driver.std()).to_numpy()
+    offset = brentq(lambda offset: expit(log_odds + offset).mean() - share, -20, 20)
+    return rng.random(len(driver)) < expit(log_odds + offset)
+
+
+def _covariates(rng: Rng, rows: int) -> pd.DataFrame:
+    """Three standard normals, each pair correlated at 0.3."""
+    values = 0.3**0.5 * rng.normal(size=(rows, 1)) + 0.7**0.5 * rng.normal(size=(rows, 3))
+    return pd.DataFrame(values, columns=["a", "b", "c"])
+
+
+def _normal_outcome(mean: Callable[[pd.DataFrame], pd.Series]) -> Callable[[Rng, int], pd.DataFrame]:
+    return lambda rng, rows: _covariates(rng, rows).assign(y=lambda t: mean(t) + rng.normal(size=rows))
+
+
+def _binary_outcome(rng: Rng, rows: int) -> pd.DataFrame:
+    return _covariates(rng, rows).assign(y=lambda t: 1.0 * (rng.random(rows) < expit(t.a - 0.7 * t.b + 0.5 * t.c)))
+
+
+def _skewed_and_categorical(rng: Rng, rows: int) -> pd.DataFrame:
+    t = _covariates(rng, rows)
+    t = t.assign(a=np.exp(0.7 * t.a), b=np.select([t.b < -0.3, t.b < 0.6], ["p", "q"], "r"))
+    return t.assign(y=0.5 * t.a + 1.0 * (t.b == "q") - 0.8 * (t.b == "r") + 0.5 * t.c + rng.normal(size=rows))
+
+
+def _main_effects(t: pd.DataFrame) -> dict[str, Any]:
+    return {"a": t.a, "b": t.b, "c": t.c}
+
+
+# The outcome drives the gaps in a, so that complete cases are biased.
+TWO_COVARIATES = {"a": (0.3, "y", 1.0), "b": (0.3, "c", 1.0)}
+
+SCENARIOS = {
+    "linear": Scenario(
+        _normal_outcome(lambda t: 0.5 * (t.a + t.b + t.c)), TWO_COVARIATES, _main_effects, {"a": 0.5, "b": 0.5}
+    ),
+    "interaction": Scenario(
+        _normal_outcome(lambda t: 0.5 * (t.a + t.b + t.c + t.a * t.b)),
+        TWO_COVARIATES,
+        lambda t: _main_effects(t) | {"a × b": t.a * t.b},
+        {"a × b": 0.5},
+    ),
+    "quadratic": Scenario(
+        _normal_outcome(lambda t: 0.5 * (t.a + t.b + t.c + t.a**2)),
+        TWO_COVARIATES,
+        lambda t: _main_effects(t) | {"a²": t.a**2},
+        {"a²": 0.5},
+    ),
+    "binary": Scenario(_binary_outcome, TWO_COVARIATES, _main_effects, {"a": 1.0, "b": -0.7}, binary=True),
+    "skewed": Scenario(
+        _skewed_and_categorical,
+        TWO_COVARIATES,
+        lambda t: {"a": t.a, "b = q": t.b == "q", "b = r": t.b == "r", "c": t.c},
+        {"a": 0.5, "b = q": 1.0},
+    ),
+    "mean": Scenario(
+        _normal_outcome(lambda t: 1 + t.a + 0.5 * t.b), {"y": (0.3, "a", 2.5)}, lambda t: {}, {"intercept": 1.0}
+    ),
+    "mostly-missing": Scenario(
+        _normal_outcome(lambda t: 1 + 0.5 * (t.a + t.b + t.c)),
+        {"y": (0.8, "a", 0.5)},
+        _main_effects,
+        {"intercept": 1.0, "a": 0.5},
+    ),
+}

@@ -1,0 +1,117 @@
+"""`MissDiffImputer`: best guesses for the gaps, as a scikit-learn transformer."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from missdiff.model import MissDiff
+from missdiff.settings import Seed
+from missdiff.tables.columns.series import holds, put
+from missdiff.tables.frames import Container, to_pandas
+
+MISSING_TEXT = "missing"
+
+
+class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Fills each gap with its mean or likeliest label, given the other cells of its row.
+
+    It learns in `fit` alone, and never from `y`. A frame comes out as a frame with the same dtypes, and anything
+    else as an array. No gap is left: a column that cannot be modelled gets its median, 0 if it was empty, or
+    "missing" if it is text.
+
+    Args:
+        add_indicator: Append a 0/1 column for each column that had gaps in `fit`.
+        columns, rules, find_rules, effort, max_seconds, device, random_state: As for `MissDiff`.
+
+    Attributes:
+        model_: The fitted `MissDiff`.
+        indicated_: The positions of the columns that have an indicator.
+    """
+
+    def __init__(
+        self,
+        *,
+        add_indicator: bool = False,
+        columns: Mapping[Hashable, str] | None = None,
+        rules: Sequence[str] = (),
+        find_rules: bool = True,
+        effort: float = 1.0,
+        max_seconds: float | None = None,
+        device: str = "auto",
+        random_state: Seed = None,
+    ) -> None:
+        self.add_indicator = add_indicator
+        self.columns = columns
+        self.rules = rules
+        self.find_rules = find_rules
+        self.effort = effort
+        self.max_seconds = max_seconds
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from the observed cells of `X`."""
+        frame, _ = self._read(X, reset=True)
+        options = self.get_params()
+        # A numeric feature that looks like a record number is still a feature.
+        numbers = {str(label): "number" for label, cells in frame.items() if holds(cells) == "number"}
+        options["columns"] = numbers | {str(label): kind for label, kind in (self.columns or {}).items()}
+        self.indicated_ = np.flatnonzero(frame.isna().any() & bool(options.pop("add_indicator")))
+        self.model_ = MissDiff(**options, not_applicable=False, impute_only=True).fit(frame)
+        columns = enumerate(self.model_.schema_.descriptions())
+        self._stand_ins = {j: _stand_in(frame.iloc[:, j]) for j, column in columns if not column.modelled}
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """`X` with its gaps filled. What a row gets does not depend on the other rows."""
+        check_is_fitted(self, "model_")
+        frame, container = self._read(X, reset=False)
+        # scikit-learn has checked the names where both sides have them, and else goes by position.
+        labels = self.model_.schema_.layout.labels
+        named_alike = frame.columns.equals(labels)
+        filled = self.model_.impute(frame if named_alike else frame.set_axis(labels, axis=1), point=True)
+        for j, stand_in in self._stand_ins.items():
+            if (gaps := filled.iloc[:, j].isna().to_numpy()).any():
+                filled.isetitem(j, put(filled.iloc[:, j], gaps, stand_in.repeat(gaps.sum())).set_axis(frame.index))
+        if len(self.indicated_):
+            flags = frame.isna().to_numpy()[:, self.indicated_].astype(np.float32)
+            filled = pd.concat([filled, pd.DataFrame(flags, frame.index)], axis=1)
+        if container and (len(self.indicated_) or not named_alike):
+            filled.columns = self.get_feature_names_out()
+        return container.restore(filled) if container else filled.to_numpy(copy=True)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The input's names, and then the indicators' as `SimpleImputer` spells them."""
+        names = super().get_feature_names_out(input_features)
+        return np.array([*names, *(f"missingindicator_{name}" for name in names[self.indicated_])], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> tuple[pd.DataFrame, Container | None]:
+        """The rows as a pandas frame, and the way back to the type of frame that they were, if they were one."""
+        if hasattr(X, "columns"):
+            frame, container = to_pandas(X)
+            validate_data(self, frame, reset=reset, skip_check_array=True)
+            return frame, container
+        # NumPy would turn a list that mixes text and numbers into text, gaps included.
+        array = validate_data(
+            self, X, reset=reset, dtype=object if isinstance(X, list) else None, ensure_all_finite=False
+        )
+        return pd.DataFrame(array).infer_objects(), None
+
+
+def _stand_in(cells: pd.Series) -> pd.Series:
+    """The one cell that fills the gaps of a column that is not modelled."""
+    observed = cells.dropna()
+    if holds(cells) == "number":
+        return pd.Series([observed.quantile(0.5, "lower") if len(observed) else 0], dtype=cells.dtype)
+    textual = observed.empty or isinstance(observed.iloc[0], str)
+    return pd.Series([MISSING_TEXT]) if textual else observed.iloc[:1]
