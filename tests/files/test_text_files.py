@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from missdiff.errors import MissDiffError, MissDiffWarning
-from missdiff.tables.files import Learned, open_table, read_table
+from missdiff.tables.files import Learned, open_output, open_table, read_table
 
 ROWS = [("Köln", "1.5", "10"), ("São Paulo", "", "20"), ("Köln", "3.25", "30"), ("Zürich", "4", "40")]
 HEADER = "town,dose,count\n"
@@ -60,6 +60,22 @@ def test_fills_are_spelled_like_their_column(opened, written_back):
     source = opened('"name";"price";"n"\r\n"a";1.200,50 €;007\r\nNA;NA;8\r\n"c";3,00 €;9\r\n')
     filled = written_back(source, {"name": 'x;"y"', "price": 4000.5}).read_bytes().decode()
     assert filled == '"name";"price";"n"\r\n"a";1.200,50 €;007\r\n"x;""y""";4.000,50 €;8\r\n"c";3,00 €;9\r\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('"a","b"\n1,2\n', '"a","b",new\n1,2,x\n'),
+        ('"a","b"\n"r1",1,2\n"r2",3,4\n', ',a,b,new\n"r1",1,2,x\n"r2",3,4,x\n'),
+        ("5,6\n7,8\n", "column_1,column_2,new\n5,6,x\n7,8,x\n"),
+    ],
+)
+def test_an_added_column_gets_its_name_above_it(opened, tmp_path, text, expected):
+    source = opened(text)
+    with open_output(tmp_path / "out.csv", source.rows, source) as writer:
+        [chunk] = source.chunks()
+        writer.write(chunk.frame.assign(new="x"), chunk)
+    assert (tmp_path / "out.csv").read_text() == expected
 
 
 def test_the_output_extension_can_change_the_delimiter(opened, written_back):

@@ -55,7 +55,10 @@ class TextWriter:
             top = [self._whole_line(list(row)) for row in like.head[: layout.start]]
         if layout.header is None:
             return "".join(top) * with_titles + self._whole_line([*layout.names, *added]) * bool(added)
-        if added:
+        if added and len(like.head[layout.header]) == len(layout.names):
+            typed = top[layout.header].rstrip("\r\n")
+            top[layout.header] = typed + self._style.dialect.separator + self._whole_line(added)
+        elif added:
             names = [name if named else "" for name, named in zip(layout.names, layout.named, strict=True)]
             top[layout.header] = self._whole_line([*names, *added])
         return "".join(top) if with_titles else top[layout.header]
