@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from missdiff.diffusion.hardware import fast_products
 from missdiff.diffusion.layers import Trunk, random_weight
-from missdiff.diffusion.score_space import HOT, Space
+from missdiff.diffusion.score_space import HOT, OFFSET, Space
 
 FREQUENCIES = (1.0, 2.0, 4.0)
 LEAST_CHANCE = 1e-20  # keeps a block's total above 0, and denormal numbers out of the products
@@ -34,7 +34,7 @@ class ScoreNetwork(nn.Module):
         super().__init__()
         self.space = space
         self.frequency = torch.tensor(FREQUENCIES, device=space.layout.device)[:, None, None]
-        inputs = (space.numbers + 1) * (1 + 2 * len(FREQUENCIES)) + space.levels
+        inputs = (space.numbers + 1) * (1 + 2 * len(FREQUENCIES)) + space.numbers + space.levels
         gain = (inputs / (len(space.layout) + 4)) ** 0.5
         self.enter = random_weight(1, inputs, width, gain=gain, generator=generator)
         self.trunk = Trunk(1, width, width, depth, generator)
@@ -51,7 +51,7 @@ class ScoreNetwork(nn.Module):
     def read(self, blurred: Tensor, noise: Tensor) -> Reading:
         space = self.space
         numbers, blocks = space.split(blurred)
-        evidence = torch.addcmul(space.prior.log(), blocks, HOT / noise.square())
+        evidence = torch.addcmul(space.prior.log(), blocks - space.height / 2, space.height / noise.square())
         own = torch.cat([blocks[:0], *(block.softmax(0) for block in evidence.split(space.sizes))]).add_(LEAST_CHANCE)
         features = torch.cat([*self._smooth_features(numbers, noise), own - space.prior])
         with fast_products(blurred.device):
@@ -60,16 +60,21 @@ class ScoreNetwork(nn.Module):
         mean, log_scale, log_odds = out.split([space.numbers, space.numbers, space.levels])
         odds = own.mul_(space.is_class) * log_odds.clamp(-15, 15).exp()
         total = odds.new_zeros(len(space.sizes), odds.shape[1]).index_add(0, space.block_of, odds)
-        return Reading(mean, log_scale.clamp(-6, 2).exp(), odds / total.index_select(0, space.block_of))
+        return Reading(mean + OFFSET, log_scale.clamp(-6, 2).exp(), odds / total.index_select(0, space.block_of))
 
     def _smooth_features(self, numbers: Tensor, noise: Tensor) -> list[Tensor]:
         """The numbers and the noise, each with waves. A number's waves fade as the noise drowns them."""
         noise = noise.expand(1, numbers.shape[1])
-        shrunk, level = numbers / (1 + noise.square()), noise.log() / 2
+        variance, level = 1 + noise.square(), noise.log() / 2
+        shrunk = (numbers - OFFSET) / variance
+        # Whether this is a blurred value or a blurred placeholder, by Bayes' rule.
+        fit = (numbers / noise).square() - shrunk.square() * variance + (noise.square() / variance).log()
+        is_value = (fit / 2 - self.space.gap_odds).clamp(-30, 30).sigmoid()
         angle = torch.cat([shrunk, level]) * self.frequency
-        fading = (self.frequency * (1 + (self.frequency * noise).square())).rsqrt().expand(-1, len(numbers), -1)
+        fading = (self.frequency * (1 + (self.frequency * noise).square())).rsqrt() * is_value
         gain = nn.functional.pad(fading, (0, 0, 0, 1), value=1.0)
-        return [shrunk, level, (gain * angle.sin()).flatten(0, 1), (gain * angle.cos()).flatten(0, 1)]
+        waves = ((gain * wave).flatten(0, 1) for wave in (angle.sin(), angle.cos()))
+        return [shrunk * is_value, 1 - is_value, level, *waves]
 
     @torch.no_grad()
     def guess(self, known: Tensor, mask: Tensor) -> Reading:
@@ -80,6 +85,7 @@ class ScoreNetwork(nn.Module):
         """
         blurred, noise = known * mask, known.new_tensor(GUESS_NOISE)
         numbers, unknown = self.space.split(blurred)[0], ~self.space.split(mask)[0]
+        numbers.masked_fill_(unknown, OFFSET)
         for _ in range(GUESS_PASSES):
             # Part of the way only: numbers that predict each other would otherwise swap places for ever.
             numbers.lerp_(self.read(blurred, noise).mean, 0.6 * unknown)

@@ -7,6 +7,9 @@ from missdiff.diffusion.cells import Cells, Layout
 
 # The height of a one-hot level. Classes then emerge from the noise at about the same time as numbers of variance 1.
 HOT = 2.0
+# The mean of every number, and the height of the extra level. It sets the placeholders apart from the data. In their
+# midst a blurred placeholder passes for a value, and relations come out weaker by about the share of gaps.
+OFFSET = 8.0
 
 
 class Space(nn.Module):
@@ -19,6 +22,7 @@ class Space(nn.Module):
     centre: Tensor
     spread: Tensor
     prior: Tensor
+    gap_odds: Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -31,20 +35,23 @@ class Space(nn.Module):
         self.first_level = self.extra_level + 1 - sizes
         self.block_of = torch.arange(len(sizes), device=device).repeat_interleave(sizes)
         self.is_class = torch.ones(self.levels, 1, device=device).index_fill(0, self.extra_level, 0)
+        self.height = HOT * self.is_class + OFFSET * (1 - self.is_class)
         block_owner = torch.tensor(self.blocked, dtype=torch.long, device=device)
         self.owner = torch.cat([layout.number_owner, block_owner[self.block_of]])
         self.register_buffer("centre", torch.zeros(self.numbers, 1, device=device))
         self.register_buffer("spread", torch.ones(self.numbers, 1, device=device))
+        self.register_buffer("gap_odds", torch.zeros(self.numbers, 1, device=device))
         self.register_buffer("prior", torch.ones(self.levels, 1, device=device))
 
     def calibrate(self, cells: Cells, seen: Tensor) -> None:
-        """Standardise the numbers, and note the share of each level. `seen` is (variables, rows)."""
+        """Standardise the numbers, and note the share of each level and of the gaps. `seen` is (variables, rows)."""
         layout = self.layout
         score, counted = cells.score[0, layout.number_score], (seen & (cells.code[0] == 0))[layout.number_owner]
         count = counted.sum(1, keepdim=True).clamp(min=1)
         self.centre = (score * counted).sum(1, keepdim=True) / count
         squares = (score - self.centre).square() + cells.width[0, layout.number_score].square() / 12
         self.spread = ((squares * counted).sum(1, keepdim=True) / count).sqrt().clamp(min=0.05)
+        self.gap_odds = (~seen[layout.number_owner]).float().mean(1, keepdim=True).logit(1e-6)
         counts = torch.bincount(self._levels(cells, seen).flatten(), minlength=self.levels)
         self.prior = (counts[:, None] + 1e-3) / seen.shape[1]
 
@@ -60,8 +67,8 @@ class Space(nn.Module):
             jitter = torch.rand(score.shape, generator=generator, device=score.device) - 0.5
             score, filler = score + jitter * cells.width[0, layout.number_score], gaussian_like(score, generator)
         numbers = ((score - self.centre) / self.spread).where(cells.code[0, layout.number_owner] == 0, filler)
-        one_hot = score.new_zeros(self.levels, seen.shape[1]).scatter_(0, self._levels(cells, seen), HOT)
-        return torch.cat([numbers.where(seen[layout.number_owner], 0.0), one_hot])
+        one_hot = score.new_zeros(self.levels, seen.shape[1]).scatter_(0, self._levels(cells, seen), 1.0) * self.height
+        return torch.cat([(numbers + OFFSET).where(seen[layout.number_owner], 0.0), one_hot])
 
     def mask(self, seen: Tensor) -> Tensor:
         """The paper's m: true at every coordinate of an observed cell."""

@@ -13,7 +13,7 @@ from missdiff.diffusion.score_kernels import KERNELS
 from missdiff.diffusion.score_loss import WEIGHTINGS, ScoreObjective, Times
 from missdiff.diffusion.score_network import Reading, ScoreNetwork
 from missdiff.diffusion.score_sampler import reverse_sde
-from missdiff.diffusion.score_space import Space
+from missdiff.diffusion.score_space import OFFSET, Space
 from missdiff.diffusion.training import Schedule, train
 from missdiff.errors import MissDiffError
 from missdiff.methods.base import Job, Tilt, cells_of, generator_from, layout_of, seen_in
@@ -123,7 +123,10 @@ class Score:
     def _forecasts(self, reading: Reading) -> list[Forecast]:
         """Each variable's distribution, on the scale of its codec."""
         space, rows = self.space, reading.mean.shape[1]
-        mean, scale = _floats(space.centre + space.spread * reading.mean), _floats(space.spread * reading.scale)
+        mean, scale = (
+            _floats(space.centre + space.spread * (reading.mean - OFFSET)),
+            _floats(space.spread * reading.scale),
+        )
         classes = {j: _floats(block) for j, block in space.classes_in(reading.chance).items()}
         numbers = [space.layout.numbers_of(j) for j in range(len(self.codecs))]
         return [
