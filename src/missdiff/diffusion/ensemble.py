@@ -1,0 +1,67 @@
+"""How the members of a multiple imputation train. They only ever fill the gaps of the table that they learn from."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor
+
+from missdiff.diffusion.batches import Batch, Batches
+from missdiff.diffusion.cells import stretch, take
+from missdiff.diffusion.network import UnmaskNetwork
+from missdiff.diffusion.rows import MOST_HELD_OUT, RowSplit
+from missdiff.diffusion.unmask import UnmaskObjective
+
+# How far, in nats per held-out cell, the members may fall behind their linear models before training stops.
+MOST_OVERFITTING = 0.25
+ROWS_PER_PATTERN = 2
+
+
+class OutOfBag(RowSplit):
+    """Holds out each member's lightest third of the rows, which has 6% of the weight.
+
+    A network can learn a few rows by heart whatever they weigh, and members that saw the same rows would then agree.
+    """
+
+    def __init__(self, weight: Tensor, generator: torch.Generator) -> None:
+        super().__init__(weight, generator)
+        by_weight, third = weight.argsort(1), weight.shape[1] // 3
+        self.held_out, self.training = by_weight[:, max(third - MOST_HELD_OUT, 0) : max(third, 1)], by_weight[:, third:]
+
+
+class EnsembleObjective(UnmaskObjective):
+    """Asks the questions that the sampler will ask, and stops all the members together or none."""
+
+    def __init__(self, batches: Batches, size: int, untrained: UnmaskNetwork, order: list[int]) -> None:
+        super().__init__(batches, size)
+        self.linear = copy.deepcopy(untrained)
+        self.turn = torch.tensor(order, device=batches.layout.device).argsort()
+        # Without a gap there is nothing to ask, and any cell will do.
+        self.gaps = (~batches.seen[0] | batches.seen.all()).nonzero()
+
+    def begin_round(self, network: UnmaskNetwork, index: int, steps: int) -> None:
+        self.batches.renew(network if index else None, steps * self.size)
+        self.rows = iter(self.batches.training_rows(steps, self.size))
+        self.held_out = [self._hide(batch) for batch in self.batches.held_out(4 * self.size, least=self.size)]
+        self.acceptable = super().held_out_loss(self.linear).mean() + MOST_OVERFITTING
+
+    def held_out_loss(self, network: UnmaskNetwork) -> Tensor:
+        """All acceptable losses count as equal, so that the latest weights are kept."""
+        loss = super().held_out_loss(network)
+        return loss.mean().maximum(self.acceptable).expand_as(loss)
+
+    def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
+        """Pick one of the table's gaps, and hide what is unknown in its row when the sampler comes to it."""
+        members, _, size = batch.usable.shape
+        masks = size // math.gcd(size, ROWS_PER_PATTERN) if self.batches.complete else size
+        picks = (self.batches.uniform(members, masks).double() * len(self.gaps)).long()
+        variable, row = self.gaps[picks].unbind(2)
+        turn, asked = self.turn[:, None], self.turn[variable][:, None]
+        mask = (turn < asked) | take(self.batches.seen, row)
+        if not self.batches.complete:
+            mask &= batch.usable
+        given = stretch(mask, size)
+        weight = batch.weight * (~given * (1 + stretch(turn == asked, size)))
+        if self.batches.propensity:
+            weight *= self.batches.propensity.weights(batch.cells, given=given)
+        return batch._replace(weight=weight), mask

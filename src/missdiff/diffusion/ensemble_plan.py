@@ -1,0 +1,41 @@
+"""Size and steps for the members of a multiple imputation, from a table's shape alone.
+
+A network that is held back flattens interactions and curves, and no number of copies averages that bias away.
+Its noise, on the other hand, shows up between the copies, where pooling counts it. So members are small, and
+they train at a high rate with no weight decay, past the point at which they would predict best.
+"""
+
+from missdiff.diffusion.cells import Layout
+from missdiff.diffusion.network import Architecture
+from missdiff.diffusion.plan import Plan
+from missdiff.diffusion.training import Schedule
+
+MOST_FACTORS = 32
+# The linear model's fit holds a factors × factors matrix for each row and member.
+LINEAR_FLOATS = 40_000_000
+
+
+def plan_ensemble(layout: Layout, rows: int, members: int, effort: float) -> Plan:
+    large, factors = rows >= 3000, max(0, min(layout.scores - 1, MOST_FACTORS))
+    width = 48 if large else 32
+    architecture = Architecture(
+        members=members,
+        width=width,
+        inner=width,
+        depth=2 if large else 1,
+        components=5 if large else 3,
+        frequencies=2 if large else 0,
+        factors=factors,
+    )
+    steps = min(30 + 3.5 * rows**0.5, 500)
+    schedule = Schedule(
+        steps=max(20, round(steps * effort)),
+        learning_rate=0.012 if large else 0.03,
+        weight_decay=0.0,
+        rounds=5,
+        patience=1,
+        longest_rotated_side=100,
+    )
+    batch = 32 * min(max(rows // 64, 2), 10)
+    linear_rows = min(max(LINEAR_FLOATS // (members * (factors + 4) ** 2), 2000), 50_000)
+    return Plan(architecture, schedule, batch, linear_rows, 30)
