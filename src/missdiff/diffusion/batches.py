@@ -10,7 +10,6 @@ from missdiff.diffusion.cells import Cells, Layout, take
 from missdiff.diffusion.gaps import Propensity
 from missdiff.diffusion.network import UnmaskNetwork
 from missdiff.diffusion.rows import RowSplit
-from missdiff.knobs import K
 
 # Completes the rows at these positions, of shape (rows,), with each member's own draws.
 Refill = Callable[[UnmaskNetwork, Tensor], Cells]
@@ -31,7 +30,7 @@ class Batches:
 
     def __init__(self, layout: Layout, cells: Cells, seen: Tensor, split: RowSplit, refill: Refill) -> None:
         self.layout, self.cells, self.seen, self.split, self.refill = layout, cells, seen, split, refill
-        self.usable, self.refills = seen, 0
+        self.usable, self.complete, self.refills = seen, bool(seen.all()), 0
         self.propensity: Propensity | None = None
         self.pool = split.pool(MOST_POOLED_ROWS)
 
@@ -42,7 +41,7 @@ class Batches:
             return
         if not self.refills:
             self.cells = Cells(*(part.repeat(network.shape.members, 1, 1) for part in self.cells))
-            self.usable = torch.ones_like(self.seen)
+            self.usable, self.complete = torch.ones_like(self.seen), True
         rows = torch.cat([self.pool, self.split.held_out], 1).unique()
         drawn = self.refill(network, rows)
         for part, new in zip(self.cells, drawn, strict=True):

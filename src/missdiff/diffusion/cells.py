@@ -31,6 +31,11 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
     return table.expand(len(rows), -1, -1).gather(2, rows[:, None].expand(-1, table.shape[1], -1))
 
 
+def stretch(shared: Tensor, rows: int) -> Tensor:
+    """Repeat each entry of the last axis for the run of rows that share it."""
+    return shared[..., None].expand(*shared.shape, rows // shared.shape[-1]).flatten(-2)
+
+
 @dataclass(frozen=True)
 class Slot:
     """One variable: the share of each class, the scores of each class, and whether class 0 is continuous."""

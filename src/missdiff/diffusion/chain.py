@@ -15,7 +15,9 @@ from missdiff.diffusion.hardware import fast_products
 from missdiff.diffusion.heads import Conditional, Features, Readout
 from missdiff.diffusion.layers import HEAD_GAIN, Trunk
 from missdiff.diffusion.linear import LinearBase
-from missdiff.knobs import K
+
+# No random mask stands between the chain and a row, so it needs more damping than the any-order network.
+DAMPING = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class Chain(nn.Module):
         super().__init__()
         self.layout, self.shape, variables = layout, shape, len(layout)
         self.turn = torch.tensor(order, device=layout.device).argsort()
-        self.features, self.readout = Features(layout, shape.frequencies), Readout(layout, shape.components)
-        self.features_of = [Features(part, shape.frequencies) for part in layout.parts]
+        self.features, self.readout = Features(layout, shape.frequencies, DAMPING), Readout(layout, shape.components)
+        self.features_of = [Features(part, shape.frequencies, DAMPING) for part in layout.parts]
         self.readout_of = [Readout(part, shape.components) for part in layout.parts]
         owner = torch.cat([self.features.owner, layout.score_owner])
         self.inputs_of, self.outputs_of = layout.group(owner), layout.group(self.readout.owner)
@@ -49,7 +51,7 @@ class Chain(nn.Module):
             self.outputs[outputs] = variable * size + torch.arange(len(outputs), device=layout.device)
 
         enter = torch.randn(variables, len(owner) + 1, shape.width, generator=generator)
-        self.enter = nn.Parameter(enter * K("ig", 1.0) / (3 * self.turn.cpu()[:, None, None] + 1).sqrt())
+        self.enter = nn.Parameter(enter / (3 * self.turn.cpu()[:, None, None] + 1).sqrt())
         self.trunk = Trunk(variables, shape.width, shape.width, shape.depth, generator)
         self.leave = nn.Parameter(torch.zeros(variables, size, shape.width))
         self.bias = nn.Parameter(torch.zeros(variables, size, 1))
@@ -73,16 +75,10 @@ class Chain(nn.Module):
         """Every variable's distribution given the earlier ones, for complete rows of shape (1, features, rows)."""
         linear = self.intercept + self.slopes @ cells.score
         constant = torch.ones_like(cells.code[:, :1])
-        if K("noise", 0) and torch.is_grad_enabled():
-            cells = cells._replace(score=cells.score + K("noise", 0) * torch.randn_like(cells.score))
         inputs = torch.cat([*self.features(cells), _surprise(cells.score, linear, self.spread), constant], 1)[0]
         with fast_products(self.layout.device):
             # One wide product is faster than a narrow one per variable.
             hidden = inputs.mT @ (self.enter * self.visible).transpose(0, 1).flatten(1)
-            if K("hn", 0) and torch.is_grad_enabled():
-                hidden = hidden + K("hn", 0) * torch.randn(len(hidden), 1, self.shape.width).expand(
-                    -1, len(self.layout), -1
-                ).flatten(1)
             hidden = self.trunk(hidden.unflatten(1, (len(self.layout), -1)).transpose(0, 1).contiguous())
             out = self.bias.baddbmm(self.leave, hidden.mT, alpha=HEAD_GAIN)
         out = out.flatten(0, 1).index_select(0, self.outputs).float()[None]

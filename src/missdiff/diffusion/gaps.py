@@ -39,15 +39,19 @@ class Propensity:
         self.slopes, self.centre, self.owner = slopes[:, self.used], centre[self.used], owner[self.used]
         self.matters = len(self.used) > 0
 
-    def weights(self, cells: Cells, *, given: Tensor | None = None, turn: Tensor | None = None) -> Tensor:
+    def weights(
+        self, cells: Cells, *, given: Tensor | None = None, power: float = 1.0, turn: Tensor | None = None
+    ) -> Tensor:
         """About P(observed | the given cells) / P(observed | all others), which is 1 once every predictor is given.
 
         The given cells are those marked in `given`, or for each variable those whose `turn` comes before its own.
-        Any function of them is a valid numerator. This one keeps the weights' variance low.
+        Any function of them is a valid numerator. This one keeps the weights' variance low. Raised to a `power` below
+        1, it leaves more weight on the kinds of row in which the cell is usually missing.
         """
         inputs = predictors(self.layout, cells)[:, self.used] - self.centre
         slopes = self.slopes if turn is None else self.slopes * (turn[self.owner] < turn[:, None])
         partial = (self.intercept + slopes @ (inputs if given is None else inputs * given[:, self.owner])).sigmoid()
+        partial = partial**power
         return (partial / (self.intercept + self.slopes @ inputs).sigmoid().clamp(min=1e-6)).clamp(max=HEAVIEST_WEIGHT)
 
 

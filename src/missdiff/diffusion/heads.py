@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from missdiff.diffusion.cells import Cells, Layout
-from missdiff.knobs import K
+
+FREQUENCY_RATIO = 1.8
 
 
 class Conditional(NamedTuple):
@@ -24,12 +25,15 @@ class Conditional(NamedTuple):
 
 
 class Features:
-    """A cell's scores, its class, and waves of a number's score, with which a network resolves fine detail."""
+    """A cell's scores, its class, and waves of a number's score, with which a network resolves fine detail.
 
-    def __init__(self, layout: Layout, frequencies: int) -> None:
+    Faster waves are weaker by the power `damping`, because a network can also use them to recognise single rows.
+    """
+
+    def __init__(self, layout: Layout, frequencies: int, damping: float) -> None:
         self.layout = layout
-        self.frequency = (K("fb", 1.8) ** torch.arange(frequencies, device=layout.device))[:, None]
-        self.gain = 0.7 * self.frequency ** -K("wp", 1.0)
+        self.frequency = (FREQUENCY_RATIO ** torch.arange(frequencies, device=layout.device))[:, None]
+        self.gain = 0.7 * self.frequency**-damping
         wave_owner = layout.number_owner.repeat_interleave(frequencies)
         self.owner = torch.cat([layout.score_owner, layout.class_owner, wave_owner, wave_owner])
 
@@ -49,7 +53,7 @@ class Readout:
     def __init__(self, layout: Layout, components: int) -> None:
         self.layout, self.components = layout, components
         quantiles = (torch.arange(components, device=layout.device) + 0.5) / components
-        self.centres = K("cs", 0.97) * torch.special.ndtri(quantiles)[:, None]
+        self.centres = 0.97 * torch.special.ndtri(quantiles)[:, None]
         self.log_scale = math.log(1 - float(self.centres.square().mean())) / 2
         self.owner = torch.cat([layout.class_owner, layout.number_owner.repeat_interleave(3 * components)])
 

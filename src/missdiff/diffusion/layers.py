@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from missdiff.knobs import K
-
 # Output layers move more slowly than the rest, which steadies the mixtures.
 HEAD_GAIN = 0.5
 
@@ -30,10 +28,8 @@ class Trunk(nn.Module):
     def forward(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:
         weights = [(stack if members == slice(None) else stack[members]).unbind(1) for stack in self.parameters()]
         for gate, value, back in zip(*weights, strict=True):
-            normed = _normalise(hidden) if K("norm", 1) else hidden
-            hidden = hidden.baddbmm(
-                getattr(functional, ["silu", "relu", "hardswish"][K("act", 0)])(normed @ gate) * (normed @ value), back
-            )
+            normed = _normalise(hidden)
+            hidden = hidden.baddbmm(functional.silu(normed @ gate) * (normed @ value), back)
         return _normalise(hidden)
 
 

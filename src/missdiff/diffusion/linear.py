@@ -9,7 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-EM_TOLERANCE = 1e-3
+from missdiff.diffusion.cells import stretch
+
+EM_TOLERANCE = 1e-4
+PRIOR_ROWS = 0.5
 SKETCH_ELEMENTS = 8_000_000
 
 
@@ -34,7 +37,10 @@ class LinearBase(nn.Module):
         self.register_buffer("noise", torch.ones(members, scores, 1, dtype=torch.float64))
 
     def condition(self, score: Tensor, given: Tensor) -> Belief:
-        """The posterior given some scores. Both arguments are (members, scores, rows)."""
+        """The posterior given some scores, of shape (members, scores, rows).
+
+        `given` may have fewer rows. Each of them then serves a run of rows, which share one inverse.
+        """
         covariance = self._posterior_covariance(given)
         return Belief(self._posterior_mean(score, given, covariance), covariance)
 
@@ -43,7 +49,7 @@ class LinearBase(nn.Module):
         loadings = self.loadings[:, scores]
         mean = self.mean[:, scores] + loadings @ belief.mean.mT
         variance = _outer(loadings) @ belief.covariance.flatten(2).mT
-        return mean.float(), (variance.clamp(min=0) + self.noise[:, scores]).float().sqrt()
+        return mean.float(), stretch((variance.clamp(min=0) + self.noise[:, scores]).float().sqrt(), mean.shape[2])
 
     def observe(self, belief: Belief, index: int, score: Tensor) -> Belief:
         """The posterior after one more score, of shape (members, rows), is given: a Kalman update."""
@@ -67,8 +73,8 @@ class LinearBase(nn.Module):
         hidden = (~patterns * pattern_weight[:, None].sqrt()).mT
         probes = max(1, min(factors, SKETCH_ELEMENTS // hidden.numel()))
         identity = torch.eye(scores, dtype=torch.float64, device=score.device)
-        # A weak prior, worth about one row, keeps the covariance invertible when columns outnumber rows.
-        prior = RIDGE(scores) / score.shape[2]
+        # A weak prior, worth less than a row, keeps the covariance invertible when columns outnumber rows.
+        prior = PRIOR_ROWS / score.shape[2]
         previous = identity
         for _ in range(iterations):
             uncertainty = self._posterior_covariance(patterns)
@@ -84,7 +90,7 @@ class LinearBase(nn.Module):
             covariance = (covariance + prior * identity) / (1 + prior)
             self.mean = mean
             self._factorise(covariance)
-            if (covariance - previous).abs().max() < EM_TOLERANCE and not ALWAYS:
+            if (covariance - previous).abs().max() < EM_TOLERANCE:
                 break
             previous = covariance
 
@@ -105,15 +111,8 @@ class LinearBase(nn.Module):
         return inverse.mT  # symmetric, and this view is the contiguous one
 
     def _posterior_mean(self, score: Tensor, given: Tensor, covariance: Tensor) -> Tensor:
-        evidence = ((score - self.mean) * given / self.noise).mT @ self.loadings
-        return (covariance * evidence[:, :, None]).sum(3)
-
-
-ALWAYS = False
-
-
-def RIDGE(scores: int) -> float:
-    return 0.5
+        evidence = ((score - self.mean) * stretch(given / self.noise, score.shape[2])).mT @ self.loadings
+        return (evidence.unflatten(1, (given.shape[2], -1)) @ covariance).flatten(1, 2)
 
 
 def _outer(loadings: Tensor) -> Tensor:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from missdiff.diffusion.cells import Cells, Layout
+from missdiff.diffusion.cells import Cells, Layout, stretch
 from missdiff.diffusion.hardware import fast_products
 from missdiff.diffusion.heads import Conditional, Features, Readout
 from missdiff.diffusion.layers import HEAD_GAIN, Trunk, random_weight
 from missdiff.diffusion.linear import Belief, LinearBase
+
+DAMPING = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class UnmaskNetwork(nn.Module):
     def __init__(self, layout: Layout, shape: Architecture, generator: torch.Generator) -> None:
         super().__init__()
         self.layout, self.shape = layout, shape
-        self.features, self.readout = Features(layout, shape.frequencies), Readout(layout, shape.components)
-        self.features_of = [Features(part, shape.frequencies) for part in layout.parts]
+        self.features, self.readout = Features(layout, shape.frequencies, DAMPING), Readout(layout, shape.components)
+        self.features_of = [Features(part, shape.frequencies, DAMPING) for part in layout.parts]
         self.readout_of = [Readout(part, shape.components) for part in layout.parts]
         self.inputs_of, self.outputs_of = layout.group(self.features.owner), layout.group(self.readout.owner)
 
@@ -51,7 +53,7 @@ class UnmaskNetwork(nn.Module):
     def forward(self, cells: Cells, given: Tensor, exact: bool = False) -> Conditional:
         """Every variable's distribution given the cells marked in `given`, of shape (members, variables, rows)."""
         belief = self.believe(cells, given)
-        inputs = torch.cat([*self.features(cells, given), _summary(belief)], 1)
+        inputs = torch.cat([*self.features(cells, stretch(given, cells.code.shape[2])), _summary(belief)], 1)
         with fast_products(self.layout.device, not exact):
             out = self.bias.baddbmm(self.leave, self.trunk(inputs.mT @ self.enter).mT, alpha=HEAD_GAIN)
         return self.readout(out.float(), self.doubt, *self.base.predict(belief))
@@ -80,4 +82,4 @@ class UnmaskNetwork(nn.Module):
 
 def _summary(belief: Belief) -> Tensor:
     """The factors, and a constant that serves as the input layer's bias."""
-    return nn.functional.pad(belief.mean.float().mT.clamp(-6, 6), (0, 0, 0, 1), value=1.0)
+    return nn.functional.pad(belief.mean.float().mT.clamp(-6, 6) * 1.5, (0, 0, 0, 1), value=1.0)

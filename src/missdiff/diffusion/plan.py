@@ -1,12 +1,22 @@
 """Size, steps and regularisation, from a table's shape alone."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from missdiff.diffusion.cells import Layout
 from missdiff.diffusion.chain import ChainShape
 from missdiff.diffusion.network import Architecture
 from missdiff.diffusion.training import Schedule
 from missdiff.knobs import K
+
+# Each setting is given at these row counts, is interpolated between them on a log scale, and is constant beyond.
+ROWS = (1000, 10_000, 30_000)
+MOST_FACTORS = 32
+# The chain's input layer grows with the square of the number of variables.
+MOST_CHAINED_VARIABLES = 40
+FEWEST_CHAINED_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -25,31 +35,71 @@ class ChainPlan:
     batch: int
 
 
-def plan_chain(layout: Layout, rows: int, effort: float) -> ChainPlan | None:
-    if len(layout) > 48 or rows < K("minchain", 3000):
-        return None
-    shape = ChainShape(K("cw", 32), K("cd", 2), K("cc", 8), K("cf", 7))
-    schedule = Schedule(
-        max(20, round(K("csteps", 500) * effort)), K("clr", 0.012), K("cwd", 0.1), rounds=K("crounds", 8)
-    )
-    return ChainPlan(shape, schedule, K("cbatch", 256))
-
-
-def plan_unmask(layout: Layout, rows: int, members: int, effort: float) -> Plan:
-    small = rows < 3000
-    width = K("width", 64 if small else 96)
+def plan_unmask(layout: Layout, rows: int, effort: float) -> Plan:
+    width = _multiple(16, _by_rows(rows, 64, 96, 112) * max(effort, 1) ** 0.15 * (1.33 if len(layout) > 100 else 1))
+    factors = max(0, min(layout.scores - 1, MOST_FACTORS))
     architecture = Architecture(
-        members=members,
-        width=width,
-        inner=K("inner", width),
-        depth=K("depth", 2),
-        components=K("comp", 4 if small else 8),
-        frequencies=K("freq", 1 if small else 4),
-        factors=max(0, min(layout.scores - 1, K("factors", 32))),
+        members=1,
+        width=K("width", width),
+        inner=K("width", width),
+        depth=K("depth", 2 + (effort >= 3)),
+        components=K("comp", _detail(layout, _by_rows(rows, 6, 8, 8), least=2)),
+        frequencies=K("freq", _detail(layout, _by_rows(rows, 4, 5, 5), least=1)),
+        factors=factors,
     )
+    # In a small table with many numbers the linear model leaves little that the rows could teach.
+    spare = 1.0 if rows > 30 * layout.numbers * 2 else 0.4
+    batch = _multiple(32, _by_rows(rows, 128, 512, 512))
     schedule = Schedule(
-        steps=max(20, round(K("steps", 200 if small else 450) * effort)),
-        learning_rate=K("lr", 4e-3 if small else 5e-3),
-        weight_decay=K("wd", 0.1),
+        steps=_steps(K("steps", _by_rows(rows, 250, 1000, 1200)) * spare, effort),
+        learning_rate=K("lr", _by_rows(rows, 0.012, 0.005, 0.005)),
+        weight_decay=K("wd", 0.2),
+        rounds=_rounds(10, effort),
+        longest_rotated_side=batch + 64,
     )
-    return Plan(architecture, schedule, K("batch", 256 if small else 768), 4000, 20)
+    linear_rows = int(_by_rows(rows, 4000, 4000, 8000) if factors < 20 else 3000)
+    return Plan(architecture, schedule, batch, linear_rows, linear_iterations=20 if factors < 20 else 12)
+
+
+def plan_chain(layout: Layout, rows: int, effort: float) -> ChainPlan | None:
+    if len(layout) > MOST_CHAINED_VARIABLES or rows < K("minchain", max(FEWEST_CHAINED_ROWS, 30 * layout.numbers)):
+        return None
+    shape = ChainShape(
+        width=K("cw", _multiple(8, _by_rows(rows, 24, 32, 32) * max(effort, 1) ** 0.15)),
+        depth=K("cd", 1 if rows < 3000 else 2),
+        components=_detail(layout, _by_rows(rows, 6, 8, 8), least=4),
+        frequencies=K("cf", round(_by_rows(rows, 5, 7, 7))),
+    )
+    rounds = _rounds(K("crounds", 6), effort)
+    schedule = Schedule(
+        steps=_steps(K("csteps", _by_rows(rows, 100, 420, 700)), effort),
+        learning_rate=K("clr", _by_rows(rows, 0.02, 0.014, 0.012)),
+        weight_decay=K("cwd", 0.1),
+        rounds=rounds,
+        # One variable's held-out loss is noisy, and later weights have had the lower learning rate.
+        tolerance=K("tol", 0.04) / rounds,
+        longest_rotated_side=100,
+    )
+    return ChainPlan(shape, schedule, batch=_multiple(32, _by_rows(rows, 128, 256, 320)))
+
+
+def _by_rows(rows: int, *settings: float) -> float:
+    return float(np.interp(math.log(rows), np.log(ROWS), settings))
+
+
+def _detail(layout: Layout, wanted: float, least: int) -> int:
+    """Past twenty numbers, the mixtures and the waves share a fixed budget."""
+    return max(least, round(wanted * min(1, 20 / max(layout.numbers, 1))))
+
+
+def _multiple(of: int, near: float) -> int:
+    return of * max(1, round(near / of))
+
+
+def _steps(steps: float, effort: float) -> int:
+    return max(20, round(steps * effort))
+
+
+def _rounds(rounds: int, effort: float) -> int:
+    """Each round may refill the gaps, which is a fixed cost and the main guard against memorising."""
+    return max(4, round(rounds * effort**0.7))

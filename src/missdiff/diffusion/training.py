@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from missdiff.diffusion.optimizer import Soap
 from missdiff.errors import MissDiffError
-from missdiff.knobs import K
 
 Network = TypeVar("Network", bound=nn.Module)
 Network_contra = TypeVar("Network_contra", bound=nn.Module, contravariant=True)
 
 WARM_UP_STEPS = 20
+DECAYING_SHARE = 0.7
+FINAL_RATE = 0.03
+AVERAGE_SPEED = 12  # the running average spans about the last twelfth of the steps so far
 
 
 class Objective(Protocol[Network_contra]):
@@ -38,7 +40,9 @@ class Schedule:
     learning_rate: float
     weight_decay: float
     rounds: int = 10
-    patience: int = 3  # rounds without a better held-out loss, after which training stops
+    patience: int = 3  # rounds in ten without a better held-out loss, after which training stops
+    tolerance: float = 0.0  # by how much the held-out loss may rise while later weights still count as better
+    longest_rotated_side: int = 600  # the optimizer leaves a longer side of a matrix in its own basis
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class _Run(Generic[Network]):
     def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule, watch: Watch) -> None:
         self.best, self.objective, self.schedule, self.watch = network, objective, schedule, watch
         self.learner, self.average = copy.deepcopy(network), copy.deepcopy(network)
-        self.optimizer = Soap(self.learner.parameters(), schedule.weight_decay)
+        self.optimizer = Soap(self.learner.parameters(), schedule.weight_decay, schedule.longest_rotated_side)
         self.started = time.perf_counter()
 
     def run(self) -> int:
@@ -78,7 +82,7 @@ class _Run(Generic[Network]):
             while self._done() < end:
                 self._step()
             stale = 0 if self._keep_if_better() else stale + 1
-            if stale >= schedule.patience:
+            if stale >= schedule.patience * max(1, schedule.rounds // 10):
                 break
         return self.optimizer.steps
 
@@ -92,11 +96,11 @@ class _Run(Generic[Network]):
     def _step(self) -> None:
         done, steps = min(self._done(), 1.0), self.optimizer.steps + 1
         self.objective.training_loss(self.learner).sum().backward()
-        rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / K("decay", 0.7) + K("floor", 0.03))
+        rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / DECAYING_SHARE + FINAL_RATE)
         self.optimizer.step(self.schedule.learning_rate * rate)
         with torch.no_grad():
             for average, latest in zip(self.average.parameters(), self.learner.parameters(), strict=True):
-                average.lerp_(latest, min(1.0, K("ema", 12) / (steps + 8)))
+                average.lerp_(latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
         if self.watch.progress:
             self.watch.progress(done)
 
@@ -104,13 +108,11 @@ class _Run(Generic[Network]):
     def _keep_if_better(self) -> bool:
         # The best weights are scored again, because a round may change the held-out rows' inputs.
         loss, to_beat = self.objective.held_out_loss(self.average), self.objective.held_out_loss(self.best)
-        if K("log", 0):
-            print(self.optimizer.steps, round(time.perf_counter() - self.started, 1), (loss - to_beat).numpy().round(3))
         if not loss.isfinite().all():
             raise MissDiffError(
                 "Training failed: the loss is not finite. Try another seed, and report the table's shape if it recurs."
             )
-        better = loss <= to_beat
+        better = loss <= to_beat + self.schedule.tolerance
         for best, average in zip(self.best.parameters(), self.average.parameters(), strict=True):
             best[better] = average[better]
         return bool(better.float().mean() > 0.25)

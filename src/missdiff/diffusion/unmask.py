@@ -1,15 +1,18 @@
 """The default method's losses. Both score only the cells that were really observed."""
 
-import torch
+import math
+
 from torch import Tensor
 
 from missdiff.diffusion.batches import Batch, Batches
+from missdiff.diffusion.cells import stretch
 from missdiff.diffusion.chain import Chain
 from missdiff.diffusion.heads import cell_losses
 from missdiff.diffusion.network import UnmaskNetwork
-from missdiff.knobs import K
 
-ROUNDS_BEFORE_REFILLS = 2
+ROUNDS_PER_REFILL = 2
+ROWS_PER_MASK = 8
+GIVEN_SHARE_POWER = 0.6  # below 1, so that most rows keep most of their cells, as they do in imputation
 
 
 def masked_losses(network: UnmaskNetwork, batch: Batch, given: Tensor) -> Tensor:
@@ -23,7 +26,8 @@ class UnmaskObjective:
         self.batches, self.size = batches, size
 
     def begin_round(self, network: UnmaskNetwork, index: int, steps: int) -> None:
-        self.batches.renew(network if index >= K("refill", ROUNDS_BEFORE_REFILLS) else None, steps * self.size)
+        if index % ROUNDS_PER_REFILL == 0:
+            self.batches.renew(network if index else None, ROUNDS_PER_REFILL * steps * self.size)
         self.rows = iter(self.batches.training_rows(steps, self.size))
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(self.size, least=2 * self.size)]
 
@@ -40,13 +44,18 @@ class UnmaskObjective:
 
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         members, variables, size = batch.usable.shape
-        share = self.batches.uniform(members, 1, size) ** K("shp", 1.0)
-        given = (self.batches.uniform(members, variables, size) < share) & batch.usable
+        # Once every cell is usable, rows can share a mask, and with it the linear model's costly inverse.
+        masks = size // math.gcd(size, ROWS_PER_MASK) if self.batches.complete else size
+        share = self.batches.uniform(members, 1, masks) ** GIVEN_SHARE_POWER
+        mask = self.batches.uniform(members, variables, masks) < share
+        if not self.batches.complete:
+            mask &= batch.usable
+        given = stretch(mask, size)
         # Without this a row with many hidden cells would outweigh the nearly complete ones that imputation meets.
-        weight = batch.weight * ~given / ((~given).sum(1, keepdim=True) + K("wadd", 1))
+        weight = batch.weight * ~given / ((~given).sum(1, keepdim=True) + 1)
         if self.batches.propensity:
-            weight *= self.batches.propensity.weights(batch.cells, given=given)
-        return batch._replace(weight=weight), given
+            weight *= self.batches.propensity.weights(batch.cells, given=given, power=0.5)
+        return batch._replace(weight=weight), mask
 
 
 class ChainObjective:
@@ -71,7 +80,6 @@ class ChainObjective:
         for cells, _, weight, jitter in batches:
             if self.batches.propensity:
                 weight = weight * self.batches.propensity.weights(cells, turn=network.turn)
-            weight = weight + K("em", 0) * (weight == 0) * torch.is_grad_enabled()
             total += (cell_losses(network.layout, network(cells), cells, jitter) * weight).sum((0, 2))
             rows += weight.shape[2]
         return total / rows

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from missdiff.diffusion.batches import Batches
 from missdiff.diffusion.cells import Cells
 from missdiff.diffusion.chain import Chain, ChainShape
+from missdiff.diffusion.ensemble_plan import plan_ensemble
 from missdiff.diffusion.heads import Conditional
 from missdiff.diffusion.network import Architecture, UnmaskNetwork
 from missdiff.diffusion.plan import plan_chain, plan_unmask
@@ -19,7 +20,6 @@ from missdiff.diffusion.rows import RowSplit
 from missdiff.diffusion.training import train
 from missdiff.diffusion.unmask import ChainObjective, UnmaskObjective
 from missdiff.errors import MissDiffError
-from missdiff.knobs import K
 from missdiff.methods.base import Job, Tilt, cells_of, generator_from, layout_of, seen_in
 from missdiff.tables.codecs import Codec
 from missdiff.tables.codecs.mixture import Forecast
@@ -46,7 +46,10 @@ class Unmask:
         layout, generator = layout_of(job.codecs, job.device), generator_from(job.rng, job.device)
         cells, seen = cells_of(job.codecs, job.values[None], job.device), seen_in(job.values, job.device)
         weights = torch.from_numpy(job.weights).float().to(job.device)
-        plan = plan_unmask(layout, len(job.values), len(weights), job.effort)
+        members, rows = weights.shape
+        plan = (
+            plan_unmask(layout, rows, job.effort) if members == 1 else plan_ensemble(layout, rows, members, job.effort)
+        )
         network = UnmaskNetwork(layout, plan.architecture, generator_from(job.rng))
         some = slice(plan.linear_rows)
         score, score_seen = cells.score[..., some], seen[:, layout.score_owner, some]
@@ -60,13 +63,13 @@ class Unmask:
         batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
         chain_plan = plan_chain(layout, len(job.values), job.effort) if job.for_synthesis else None
         train(
-            network, UnmaskObjective(batches, plan.batch), plan.schedule, job.watch.stage(0, 0.5 if chain_plan else 1)
+            network, UnmaskObjective(batches, plan.batch), plan.schedule, job.watch.stage(0, 0.65 if chain_plan else 1)
         )
         if chain_plan is None:
             return cls(job.codecs, network, order)
         chain = Chain(layout, order, chain_plan.shape, generator_from(job.rng))
         chain.start_from(network.base)
-        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, job.watch.stage(0.5, 1))
+        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, job.watch.stage(0.65, 1))
         return cls(job.codecs, network, order, chain)
 
     def fill(
@@ -176,11 +179,7 @@ def drawing_order(codecs: Sequence[Codec], values: Floats) -> list[int]:
         leader = leader if leader - observed[j] < 0.05 else observed[j]
         tier[j] = -leader
     entropy = [-(codec.shares @ np.log(codec.shares)) + 10 * codec.shares[0] * codec.continuous for codec in codecs]
-    if K("rev", 0):
-        entropy = [-e for e in entropy]
-    order: list[int] = np.lexsort(
-        [entropy, [codec.continuous for codec in codecs] if not K("rev", 0) else entropy, tier]
-    ).tolist()
+    order: list[int] = np.lexsort([entropy, [codec.continuous for codec in codecs], tier]).tolist()
     return order
 
 

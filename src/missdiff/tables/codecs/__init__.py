@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from missdiff.knobs import K
 from missdiff.tables.codecs.levels import MOST_CLASSES, LevelCodec, group_levels, nearest
 from missdiff.tables.codecs.marginal import fit_number
 from missdiff.tables.codecs.numbers import NumberCodec
@@ -13,18 +12,21 @@ from missdiff.tables.variable import Floats, Indices, Variable
 
 Codec: TypeAlias = LevelCodec | NumberCodec
 
-SPIKES_PER_TABLE = 400
+SPIKES_PER_TABLE, MOST_SPIKES = 600, 100
 PROFILE_FEATURES = 200
 # Above this the network learns categories well enough alone, and the linear model would only slow it down.
-MOST_ROWS_FOR_CONTRASTS = 5000
+MOST_ROWS_FOR_CONTRASTS = 3000
+MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS = 4, 24
 
 
 def fit_codecs(
     variables: Sequence[Variable], values: Floats, people: Indices | None, rare: int, rng: np.random.Generator
 ) -> list[Codec]:
     numbers = sum(not variable.support for variable in variables)
-    most_spikes = int(np.clip(SPIKES_PER_TABLE // max(numbers, 1), 2, K("spikes", 48)))
-    contrasts = K("contrasts", 4 if len(values) <= MOST_ROWS_FOR_CONTRASTS else 0)
+    most_spikes = int(np.clip(SPIKES_PER_TABLE // max(numbers, 1), 2, MOST_SPIKES))
+    nominal = sum(variable.kind == "category" and len(variable.support) > 2 for variable in variables)
+    spare_scores = max(0, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
+    contrasts = min(MOST_CONTRASTS, spare_scores // max(nominal, 1)) if len(values) <= MOST_ROWS_FOR_CONTRASTS else 0
     codecs: list[Codec] = [
         LevelCodec.fit(variable, column, contrasts)
         if variable.support

@@ -37,7 +37,9 @@ class LevelCodec:
         return np.bincount(self.class_of, self.level_shares).astype(float)
 
     def span(self, protect: bool) -> tuple[float, float]:
-        return self.variable.support[0], self.variable.support[-1]
+        hidden = set(self.variable.withheld) if protect and not self.variable.lumped else ()
+        shown = [value for level, value in enumerate(self.variable.support) if level not in hidden]
+        return min(shown, default=0.0), max(shown, default=0.0)
 
     def encode(self, column: Floats) -> tuple[Indices, Floats, Floats]:
         code = self.class_of[nearest(np.array(self.variable.support), column)]

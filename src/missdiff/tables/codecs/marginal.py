@@ -2,9 +2,8 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from missdiff.knobs import K
 from missdiff.tables.codecs.numbers import NumberCodec
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
 
@@ -12,8 +11,7 @@ MOST_KNOTS = 256
 ROWS_PER_KNOT = 5
 NEIGHBOURS = 6
 MOST_TIES = 500
-FEWEST_ROWS_IN_A_SPIKE = 8
-LEAST_SHARE_OF_A_SPIKE = 0.008  # of the rows that do not hold the commonest value
+LEAST_SHARE_OF_A_SPIKE = 0.004  # of the rows that do not hold the commonest value
 # Ranks and a smooth curve weigh the same at this many rows. Ranks fit any shape, but they bend straight relations,
 # which a small table cannot afford to learn again.
 ROWS_TO_TRUST_RANKS = 1500
@@ -36,8 +34,7 @@ def fit_number(variable: Variable, column: Floats, people: Indices | None, rare:
 
     smooth = _smooth_scores(np.concatenate([knots, values[is_spike]]), np.clip(ordered, *safe))
     ranked = _rank_scores(knots, ranks, values, counts, weights, is_spike)
-    trust = K("trust", None)
-    trust = len(ordered) ** 2 / (len(ordered) ** 2 + ROWS_TO_TRUST_RANKS**2) if trust is None else trust
+    trust = _trust_in_ranks(ranked[: len(knots)], smooth[: len(knots)], len(ordered))
     scores = trust * ranked + (1 - trust) * smooth
     classes = np.append(counts[~is_spike].sum(), counts[is_spike]) + 1e-6
     return NumberCodec(
@@ -50,6 +47,12 @@ def fit_number(variable: Variable, column: Floats, people: Indices | None, rare:
         reach,
         safe,
     )
+
+
+def _trust_in_ranks(ranked: Floats, smooth: Floats, rows: int) -> float:
+    """From 0 to 1: higher with more rows, and as a Kolmogorov-Smirnov test speaks against the smooth curve."""
+    misfit = np.abs(ndtr(ranked) - ndtr(smooth)).max() * rows**0.5
+    return float(max(rows**2 / (rows**2 + ROWS_TO_TRUST_RANKS**2), 1 - 1 / max(misfit, 1e-9)))
 
 
 def _trimmed_range(ordered: Floats, person: Indices, rare: int) -> tuple[float, float]:
@@ -95,7 +98,7 @@ def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
 
 def _heaviest(is_tie: Flags, counts: Indices, most: int) -> Flags:
     """The ties that get a class of their own, so that the network can tell them from their neighbours."""
-    least = max(FEWEST_ROWS_IN_A_SPIKE, K("sshare", LEAST_SHARE_OF_A_SPIKE) * (counts.sum() - counts.max()))
+    least = LEAST_SHARE_OF_A_SPIKE * (counts.sum() - counts.max())
     heavy = np.flatnonzero(is_tie & (counts >= least))
     is_spike = np.zeros_like(is_tie)
     is_spike[heavy[np.argsort(-counts[heavy], kind="stable")[:most]]] = True
@@ -136,7 +139,7 @@ def _knots(
 def _smooth_scores(points: Floats, trimmed: Floats) -> Floats:
     """Standard scores, on the log scale where that makes a positive column much less skewed."""
     points, trimmed = points / (np.abs(trimmed).max() or 1), trimmed / (np.abs(trimmed).max() or 1)
-    if trimmed[0] > 0 and _skew(trimmed) > max(K("skew", 0.8), 2 * abs(_skew(np.log(trimmed)))):
+    if trimmed[0] > 0 and _skew(trimmed) > max(0.8, 2 * abs(_skew(np.log(trimmed)))):
         points, trimmed = np.log(np.maximum(points, trimmed[0] / 100)), np.log(trimmed)
     standard = (points - trimmed.mean()) / (trimmed.std() or 1)
     # An outlier is pulled in, or it alone would decide the linear model.

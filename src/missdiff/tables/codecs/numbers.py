@@ -66,10 +66,8 @@ class NumberCodec:
 
     def best_guess(self, forecast: Forecast, limits: Limits) -> Floats:
         low, high = self._bounds(limits)
-        rest = np.zeros(len(low))
-        for node in QUADRATURE:
-            values = np.interp(forecast.mean + node * forecast.scale, self.knot_scores, self.knots)
-            rest += (np.clip(values, low, high) * forecast.weight).sum(0) / forecast.weight.sum(0) / len(QUADRATURE)
+        values = np.interp(forecast.mean + QUADRATURE[:, None, None] * forecast.scale, self.knot_scores, self.knots)
+        rest = (np.clip(values, low, high).mean(0) * forecast.weight).sum(0) / forecast.weight.sum(0)
         odds = self._allowed_odds(forecast, (low < high).astype(float), low, high)
         odds /= odds.sum(0)
         guess: Floats = np.clip(odds[0] * rest + self.spikes @ odds[1:], low, high)
