@@ -27,7 +27,7 @@ from missdiff.tables.variable import Floats
 METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask, "score": Score}
 
 SMALL_TABLE_ROWS = 100
-MOST_TRAINING_CELLS = 20_000_000
+MOST_TRAINING_CELLS = 40_000_000
 PROGRESS_TICKS = 1000
 
 
@@ -87,24 +87,16 @@ def learn(
     codecs = fit_codecs(structure.variables, values, schema.people(frame), settings.rare, rng)
     constraints = structure.constraints(spans(codecs, protect=False), protect=False)
 
-    values = values[rng.permutation(len(values))[: MOST_TRAINING_CELLS // values.shape[1]]]
+    # Every member holds its own draws for the gaps.
+    values = values[rng.permutation(len(values))[: MOST_TRAINING_CELLS // (values.shape[1] * members)]]
     weights = np.ones((1, len(values))) if members == 1 else rng.exponential(size=(members, len(values)))
     watch = Watch(
         # The rest of the time is for what follows the training.
         deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
         progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
     )
-    job = Job(
-        values,
-        weights,
-        codecs,
-        constraints,
-        settings.effort,
-        device,
-        watch,
-        rng,
-        members == 1 and not settings.impute_only,
-    )
+    for_synthesis = members == 1 and not settings.impute_only
+    job = Job(values, weights, codecs, constraints, settings.effort, device, watch, rng, for_synthesis)
     # A caller may have switched gradients off for work of their own.
     with torch.inference_mode(False), torch.enable_grad():
         method = METHOD_CLASSES[settings.method].fit(job, settings.method_options)

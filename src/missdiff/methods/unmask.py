@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from missdiff.diffusion.batches import Batches
 from missdiff.diffusion.cells import Cells
 from missdiff.diffusion.chain import Chain, ChainShape
+from missdiff.diffusion.ensemble import EnsembleObjective, OutOfBag
 from missdiff.diffusion.ensemble_plan import plan_ensemble
 from missdiff.diffusion.heads import Conditional
 from missdiff.diffusion.network import Architecture, UnmaskNetwork
@@ -28,6 +29,7 @@ from missdiff.tables.variable import Floats, Indices
 
 ROWS_PER_PASS = 4096  # enough to amortise Python's overhead, and few enough to stay in the processor's cache
 FLOATS_PER_BATCH = 16_000_000
+SHARE_BEFORE_THE_CHAIN = 0.65  # of the training time
 
 
 class Unmask:
@@ -60,16 +62,21 @@ class Unmask:
             filled = cls(job.codecs, network, order).fill(job.values[rows.cpu().numpy()], job.constraints, job.rng)
             return cells_of(job.codecs, filled, job.device)
 
-        batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
-        chain_plan = plan_chain(layout, len(job.values), job.effort) if job.for_synthesis else None
-        train(
-            network, UnmaskObjective(batches, plan.batch), plan.schedule, job.watch.stage(0, 0.65 if chain_plan else 1)
-        )
+        objective: UnmaskObjective
+        if members == 1:
+            batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
+            objective = UnmaskObjective(batches, plan.batch)
+        else:
+            batches = Batches(layout, cells, seen, OutOfBag(weights, generator), refill)
+            objective = EnsembleObjective(batches, plan.batch, network, order)
+        chain_plan = plan_chain(layout, rows, job.effort) if job.for_synthesis else None
+        train(network, objective, plan.schedule, job.watch.stage(0, SHARE_BEFORE_THE_CHAIN if chain_plan else 1))
         if chain_plan is None:
             return cls(job.codecs, network, order)
         chain = Chain(layout, order, chain_plan.shape, generator_from(job.rng))
         chain.start_from(network.base)
-        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, job.watch.stage(0.65, 1))
+        watch = job.watch.stage(SHARE_BEFORE_THE_CHAIN, 1)
+        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, watch)
         return cls(job.codecs, network, order, chain)
 
     def fill(
