@@ -71,9 +71,21 @@ def test_memorised_rows_are_found_among_new_ones_and_behind_gaps(people, memoris
     synthetic = pd.concat([blurred(whole.head(memorised)), people(600 - memorised, 1)])
     found = measure_disclosure(Comparison(real, synthetic, holdout=people(300, 2)))
     assert found.membership_auc.flagged
-    assert found.membership_hits.flagged
+    assert found.severe
     if not gaps:
         assert found.membership_auc.value == pytest.approx(0.5 + memorised / 1200, abs=0.04)
+
+
+def test_a_faint_trace_of_the_training_rows_gets_a_caution(people, statuses):
+    real = people(1000, 0)
+    numbers = real.select_dtypes("number")
+    faint = real.assign(
+        **(numbers + np.random.default_rng(5).normal(0, 0.17, numbers.shape) * numbers.std().to_numpy())
+    )
+    made = report(real, faint, holdout=people(1000, 2))
+    assert 0.56 < made.contents.synthetic.disclosure.membership_auc.value < 0.7
+    assert statuses(made)["Disclosure"] == "caution"
+    assert "share them with care" in made.verdict.headline
 
 
 def test_without_unseen_rows_the_risk_is_not_measured(people, statuses):

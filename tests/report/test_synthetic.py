@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from missdiff import MissDiffError
@@ -44,6 +45,22 @@ def test_margins_that_differ_under_mar_are_explained_and_not_counted(people, los
 def test_a_generator_that_learned_only_the_complete_rows_is_caught(people, lose_pressure, statuses):
     biased = lose_pressure(people(1500, 1), seed=1).dropna()
     assert statuses(report(lose_pressure(people(800, 0)), biased))["Columns"] == "problem"
+
+
+def test_a_column_that_came_out_empty_is_a_problem(people, statuses):
+    assert statuses(report(people(200, 0), people(200, 1).assign(weight=np.nan)))["Columns"] == "problem"
+
+
+def test_groups_are_round_numbers_single_counts_or_days(people):
+    table = people(900, 0).assign(
+        visits=np.append(np.arange(873) % 3, np.arange(3, 30)),
+        seen=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(900) * 7919 % 2000 * 997, "s"),
+    )
+    columns = {column.name: column for column in report(table, table).contents.synthetic.columns}
+    assert columns["age"].marks == [str(age) for age in range(22, 80, 2)]
+    assert columns["visits"].groups == [*map(str, range(20)), "≥ 20"]
+    assert columns["visits"].real == pytest.approx(np.array([291] * 3 + [1] * 17 + [10]) / 900)
+    assert columns["seen"].marks[:2] == ["2020-01-02", "2020-01-03"]
 
 
 def test_a_handful_of_rows_is_not_called_close(people):

@@ -4,6 +4,7 @@ Good synthetic rows lie near real ones, so nearness alone proves nothing. Each m
 real rows that training never saw: only a difference between the two is a leak.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -18,12 +19,13 @@ from missdiff.evaluation.gaps import with_gaps_like
 from missdiff.tables.variable import Flags, Floats, Indices
 
 FEWEST_UNSEEN = 20
-_PROBES = 1000
+_MOST_PEOPLE, _PROBES = 3000, 1000
 _SEARCHED_CELLS = 500_000
 _STANDARD_ERRORS = 3
 # Any model fits its training rows a little better than others, and a large table would prove even that.
-_TOLERANCE = 0.02
+_TOLERANCE = 0.05
 _SURE_SHARE = 0.05
+_SEVERE_AUC = 0.7
 _CURVE = np.linspace(0, 1, 51)
 
 
@@ -67,6 +69,11 @@ class Disclosure:
     def flagged(self) -> bool:
         return self.nearer_to_training.flagged or self.membership_auc.flagged or self.membership_hits.flagged
 
+    @property
+    def severe(self) -> bool:
+        """Whether single rows can be picked out, beyond a model that fits its training rows somewhat better."""
+        return self.membership_hits.flagged or (self.flagged and self.membership_auc.value > _SEVERE_AUC)
+
 
 def measure_copies(real: Floats, synthetic: Floats, unseen: Floats | None = None) -> Measure:
     """The share of synthetic rows that equal a unique real row, beside the share of `unseen` rows that do.
@@ -102,12 +109,14 @@ def measure_disclosure(
     if comparison.holdout is None:
         raise MissDiffError("Disclosure is measured against real rows that the model never saw. Give them as holdout=.")
     rng = np.random.default_rng(random_state)
-    real, unseen, categorical = comparison.real, comparison.holdout, comparison.encoding.categorical
+    categorical = comparison.encoding.categorical
+    real = comparison.real[one_row_each(len(comparison.real), people, rng)[:_MOST_PEOPLE]]
+    unseen = comparison.holdout[one_row_each(len(comparison.holdout), unseen_people, rng)[:_MOST_PEOPLE]]
+    sampled = copy.copy(comparison)
+    sampled.real, sampled.holdout = real, unseen
     # A holdout from elsewhere may have more gaps or fewer, which would set it apart by itself.
-    real, unseen = with_gaps_like(unseen, real, categorical, rng), with_gaps_like(real, unseen, categorical, rng)
-    real_each = real[one_row_each(len(real), people, rng)]
-    unseen_each = unseen[one_row_each(len(unseen), unseen_people, rng)]
-    members, strangers = real_each[:_PROBES], unseen_each[:_PROBES]
+    members = with_gaps_like(unseen, real[:_PROBES], categorical, rng)
+    strangers = with_gaps_like(real, unseen[:_PROBES], categorical, rng)
     searched = some_rows(comparison.synthetic, max(_PROBES, _SEARCHED_CELLS // real.shape[1]), rng)
 
     probes = np.vstack([members, strangers])
@@ -118,12 +127,13 @@ def measure_disclosure(
 
     spread = 1 / len(members) + 1 / len(strangers)
     # Both the synthetic rows and the real ones that they are set beside are samples.
-    nearer_variance = 0.25 / min(len(searched), _PROBES) + 0.25 / min(len(real_each), len(unseen_each))
+    nearer_variance = 0.25 / min(len(searched), _PROBES) + 0.25 / min(len(real), len(unseen))
     return Disclosure(
-        unseen_rows=len(unseen),
-        nearer_to_training=_measure(comparison.nearer_to_training(), 0.5, nearer_variance),
+        unseen_rows=len(comparison.holdout),
+        nearer_to_training=_measure(sampled.nearer_to_training(), 0.5, nearer_variance),
         membership_auc=_measure(auc, 0.5, spread / 12),
-        membership_hits=_measure(hits, _SURE_SHARE, 2 * _SURE_SHARE * spread),
+        # Its threshold rests on a handful of unseen rows, which gives it a longer tail than its variance suggests.
+        membership_hits=_measure(hits, _SURE_SHARE, 3 * _SURE_SHARE * spread),
         attack_curve=curve.tolist(),
         training_distances=np.quantile(distances[is_member], _CURVE[1:-1]).tolist(),
         unseen_distances=np.quantile(distances[~is_member], _CURVE[1:-1]).tolist(),
@@ -149,4 +159,4 @@ def _attack(distances: Floats, gaps: Indices, is_member: Flags) -> tuple[float, 
 
 
 def _measure(value: float, ideal: float, variance: float) -> Measure:
-    return Measure(value, ideal, ideal + _TOLERANCE + _STANDARD_ERRORS * math.sqrt(variance))
+    return Measure(value, ideal, ideal + max(_TOLERANCE, _STANDARD_ERRORS * math.sqrt(variance)))

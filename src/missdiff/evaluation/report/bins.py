@@ -4,6 +4,7 @@ No group is named after a withheld label, and no boundary lies among a number's 
 """
 
 import math
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,6 +16,9 @@ from missdiff.tables.schema import Schema
 from missdiff.tables.variable import Floats, Indices
 
 _TAIL = 0.01
+_SHORT = 6
+_IN_SECONDS, _TIME_UNITS = ("date", "duration", "time of day"), (60.0, 3600.0, 86400.0)
+_CLOCK_TIME = re.compile(r"[ T]\d\d?:\d\d.*")
 _ROUND_WIDTHS = np.array([1, 2, 5, 10])
 
 
@@ -25,7 +29,7 @@ class Bins:
     Attributes:
         names: Of each group.
         marks: The cuts as the user spells them.
-        ranges: Whether the groups between the cuts hold more than one value each.
+        ranges: Whether the groups between the cuts are best shown by their boundaries, not as single values.
     """
 
     names: list[str]
@@ -74,18 +78,22 @@ def _ranges(schema: Schema, index: int, column: Floats, people: Indices | None, 
         return Bins([_spell(schema, index, low), OTHER], ordered=False, levels=(low,))
     # A small table has too few rows to fill many groups.
     wanted = min(most, max(8, round(len(observed) ** 0.5)))
-    step = schema.variables[index].step
-    width = _round_width((high - low) / wanted, step)
+    variable, least = schema.variables[index], (high - low) / wanted
+    step = variable.step
+    whole_units = [unit for unit in _TIME_UNITS if unit <= 2 * least and variable.unit in _IN_SECONDS]
+    width = _round_width(least, max([step, *whole_units]))
     multiples = np.arange(math.floor(low / width) + 1, math.floor(high / width) + 1)
     # Fifteen digits drop the noise in 3 × 0.1, which would put 0.3 in the wrong group.
     cuts = tuple(float(f"{cut:.15g}") for cut in multiples * width) or (high,)
     marks = tuple(_spell(schema, index, cut) for cut in cuts)
-    if width == step:
+    if variable.unit == "date" and width >= _TIME_UNITS[-1]:
+        marks = tuple(_CLOCK_TIME.sub("", mark) for mark in marks)
+    if width == step and not variable.unit:
         first = (
             _spell(schema, index, low) if low == 0 == observed.min() else f"≤ {_spell(schema, index, cuts[0] - step)}"
         )
         return Bins([first, *marks[:-1], f"≥ {marks[-1]}"], True, cuts, marks, ranges=False)
-    inner = [f"{start} – {stop}" for start, stop in pairwise(marks)]
+    inner = [f"{start} – {stop}" if len(start) <= _SHORT else f"from {start}" for start, stop in pairwise(marks)]
     return Bins([f"< {marks[0]}", *inner, f"≥ {marks[-1]}"], True, cuts, marks, ranges=True)
 
 
@@ -99,6 +107,7 @@ def _round_width(least: float, step: float) -> float:
 def _spell(schema: Schema, index: int, value: float) -> str:
     variable = schema.variables[index]
     if variable.kind != "number" or variable.unit:
-        return schema.show(index, value)
+        text = schema.show(index, value)
+        return text.removeprefix("0 days ") if variable.unit == "duration" else text
     # Years take no thousands separator.
     return f"{value:,.10g}" if abs(value) >= 10_000 else f"{value:.7g}"

@@ -18,7 +18,7 @@ INK, FAINT, RULE = "#1f2933", "#5c6773", "#e3e7ec"
 REAL, MADE, FILLED, ALERT = "#b6bec9", "#1d64d8", "#0b8a72", "#d9730d"
 FONT_SIZE = 8.5
 _INCHES_PER_LETTER = 0.068
-_DOTS_PER_INCH = 192
+_DOTS_PER_INCH = 168
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
 
 
@@ -53,7 +53,8 @@ def new_axes(
     width: float, height: float, *, left: float, bottom: float, right: float = 0.15, columns: int = 1, **grid: Any
 ) -> tuple[Figure, list[Axes]]:
     """A figure with axes side by side. All lengths are in inches."""
-    figure = Figure((width, height), facecolor="white", layout="none")
+    figure = Figure((width, height), facecolor="white")
+    figure.set_layout_engine("none")
     margins = {"left": left / width, "right": 1 - right / width, "bottom": bottom / height}
     grid = margins | {"top": 1 - grid.pop("top", 0.1) / height} | grid
     all_axes = list(figure.subplots(1, columns, squeeze=False, gridspec_kw=grid)[0])

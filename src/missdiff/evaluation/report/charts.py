@@ -61,7 +61,7 @@ def plan_charts(contents: Contents) -> dict[str, Callable[[], Figure]]:
 
 def worst_first(margins: list[Margin]) -> list[Margin]:
     """The columns that differ, and then the others in the table's order."""
-    return sorted(margins, key=lambda margin: min(margin.limit - margin.error, 0))
+    return sorted(margins, key=lambda margin: margin.limit - margin.error if margin.differs else 0)
 
 
 def _gaps_by_column(gaps: Gaps, rows: int) -> Figure:
@@ -120,7 +120,7 @@ def _upright_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure
 
 def _roundest_that_fit(labels: list[str]) -> slice:
     """Every n-th label, chosen so that an axis reads 20, 40, 60 and not 18, 38, 58."""
-    least = math.ceil((len(labels) + 1) * room_for(labels) / (_CARD - 0.3))
+    least = math.ceil((len(labels) + 1) * room_for(labels) / (_CARD - 0.5))
     if least == 1:
         return slice(None)
     zeros = np.array([label[len(label.rstrip("0,")) :].count("0") for label in labels])

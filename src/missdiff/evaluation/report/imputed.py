@@ -91,7 +91,8 @@ def judge_imputed(subject: Subject, imputed: pd.DataFrame, model: "MissDiff | No
     filled = was_gap & ~np.isnan(values)
     fills = np.where(filled, values, np.nan)
     margins = compare_margins(subject, fills)
-    trial = hide_some_cells(subject, model, filled.any(axis=0)) if model is not None and filled.any() else None
+    has_fills = filled.sum(axis=0) > 0
+    trial = hide_some_cells(subject, model, has_fills) if model is not None and has_fills.any() else None
     return Imputed(
         filled=int(filled.sum()),
         left=int((was_gap & np.isnan(values) & ~subject.inapplicable & ~subject.structure.inapplicable(values)).sum()),
@@ -101,7 +102,7 @@ def judge_imputed(subject: Subject, imputed: pd.DataFrame, model: "MissDiff | No
         constant=[name for name, same in zip(subject.names, _one_value(subject, fills), strict=True) if same],
         best_guesses=point,
         refitted=model is not None,
-        calibration=trial and _calibrate(subject, trial),
+        calibration=_calibrate(subject, trial) if trial else None,
     )
 
 

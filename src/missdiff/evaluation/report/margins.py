@@ -2,20 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from missdiff.evaluation.fidelity import shape_errors, trend_errors
 from missdiff.evaluation.report.bins import Bins
 from missdiff.evaluation.report.subject import Subject
-from missdiff.tables.variable import Floats
+from missdiff.tables.variable import Flags, Floats
 
 MOST_PAIRED_COLUMNS = 150
 _PAIRS_SHOWN = 6
 _PAIR_BINS = 10
 _PAIR_ROWS = 50_000
 _FEWEST_PAIR_ROWS = 30
-_FEW_VALUES = 5
+_FEWEST_VALUES = 10
+_FEW_GROUPS = 5
 _VISIBLE_SHIFT = 0.02
 
 
@@ -28,7 +30,8 @@ class Margin:
         upright: Whether the groups lie along a number line.
         cells: How many made cells there are.
         after_gaps: The made shares among the cells that would have been observed, where those differ.
-        error: From 0 to 1, between the real cells and the made ones that would have been observed.
+        error: From 0 to 1, between the real cells and the made ones that would have been observed. NaN if the
+            real column has too few values.
         limit: The largest error that chance explains.
     """
 
@@ -73,7 +76,9 @@ def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None
     real, whole = subject.encoding.grouped(subject.values), subject.encoding.grouped(made)
     fair = whole if sieved is None else np.where(np.isnan(sieved), np.nan, whole)
     errors, shifts = shape_errors(real, fair, categorical), shape_errors(whole, fair, categorical)
-    ratio = (~np.isnan(fair)).sum(axis=0) / (~np.isnan(real)).sum(axis=0)
+    observed = (~np.isnan(real)).sum(axis=0)
+    errors[observed < _FEWEST_VALUES] = np.nan
+    ratio = (~np.isnan(fair)).sum(axis=0) / observed
     limits = subject.error_limit(lambda a, b: shape_errors(a, b, categorical), real, ratio)
 
     margins = []
@@ -86,7 +91,7 @@ def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None
                 name=subject.names[j],
                 groups=bins.names[:count],
                 marks=list(bins.marks) if bins.ranges else [],
-                upright=bins.ranges or (bins.ordered and not categorical[j] and count > _FEW_VALUES),
+                upright=bins.ranges or (bins.ordered and not categorical[j] and count > _FEW_GROUPS),
                 cells=int((~np.isnan(made[:, j])).sum()),
                 real=shares[0, :count].tolist(),
                 made=shares[1, :count].tolist(),
@@ -114,23 +119,26 @@ def compare_pairs(subject: Subject, sieved: Floats) -> tuple[list[Pair], float |
         # Few rows make any two columns look related, and one column should not take every place.
         if held[0] < max(_FEWEST_PAIR_ROWS, len(real) / 10) or max(uses[a], uses[b]) >= 2:
             continue
-        bins = [subject.make_bins(j, _PAIR_BINS) for j in both]
+        # A small table needs large squares, or most would be too empty to show.
+        ranges = int(np.clip((held[0] / 8) ** 0.5, 4, _PAIR_BINS))
+        bins = [subject.make_bins(j, _PAIR_BINS if categorical[j] else ranges) for j in both]
         tables = np.array([_joint_shares(subject, bins, side[:, both]) for side in (subject.values, sieved)])
         height, width = _groups_in_use(bins[0], tables.sum(axis=(0, 2))), _groups_in_use(bins[1], tables.sum((0, 1)))
         if min(tables[0].any(axis=0).sum(), tables[0].any(axis=1).sum()) < 2:
             continue
-        [limit] = subject.error_limit(
-            lambda x, y, kinds=categorical[both]: trend_errors(x, y, kinds)["error"].to_numpy(),  # type: ignore[misc]
-            real[:, both],
-            np.array([held[1] / held[0]]),
-        )
-        names = bins[0].names[:height], bins[1].names[:width]
-        shares = tables[:, :height, :width].tolist()
-        pairs.append(Pair(subject.names[a], subject.names[b], *names, *shares, strength, error, float(limit)))
+        errors = partial(_pair_error, categorical[both])
+        [limit] = subject.error_limit(errors, real[:, both], np.array([held[1] / held[0]]))
+        names = subject.names[a], subject.names[b], bins[0].names[:height], bins[1].names[:width]
+        real_shares, made_shares = tables[:, :height, :width].tolist()
+        pairs.append(Pair(*names, real_shares, made_shares, strength, error, float(limit)))
         uses.update(both)
         if len(pairs) == _PAIRS_SHOWN:
             break
     return pairs, float(trends["error"].mean()) if len(trends) else None
+
+
+def _pair_error(categorical: Flags, real: Floats, made: Floats) -> Floats:
+    return np.asarray(trend_errors(real, made, categorical)["error"])
 
 
 def _joint_shares(subject: Subject, bins: list[Bins], values: Floats) -> Floats:

@@ -15,6 +15,7 @@ from missdiff.errors import MissDiffError, MissDiffWarning
 from missdiff.evaluation.disclosure import FEWEST_UNSEEN
 from missdiff.evaluation.hiding import hide_cells
 from missdiff.evaluation.report.subject import Subject
+from missdiff.tables.variable import Flags
 
 if TYPE_CHECKING:
     from missdiff.model import MissDiff
@@ -59,7 +60,7 @@ def hold_out_rows(subject: Subject, model: "MissDiff", rows: int) -> RowTrial | 
     return RowTrial(frame[~held], frame[held], _refit(subject, model, frame[~held], rng).sample(rows, random_state=rng))
 
 
-def hide_some_cells(subject: Subject, model: "MissDiff", columns: np.ndarray) -> CellTrial | None:
+def hide_some_cells(subject: Subject, model: "MissDiff", columns: Flags) -> CellTrial | None:
     """Hide observed cells of the flagged `columns` at random, and fill them. None if no cell was hidden."""
     rng, frame = subject.rng(), subject.frame
     rate = min(_HIDDEN_SHARE, _MOST_HIDDEN / (~np.isnan(subject.values[:, columns])).sum())

@@ -78,7 +78,7 @@ class Subject:
         independent = self.independent_rows(len(real))
         rows = real[independent[:_SPLIT_ROWS]]
         between_halves = pd.DataFrame([errors(*np.array_split(rng.permutation(rows), 2)) for _ in range(_SPLITS)])
-        scale = np.sqrt(len(rows) / len(independent) * (1 + 1 / np.maximum(size_ratio, 1e-9)) / 4)
+        scale = np.sqrt(len(rows) / len(independent) * (1 + 1 / np.where(size_ratio > 0, size_ratio, 1)) / 4)
         return np.asarray((between_halves.mean() + 3 * between_halves.std()).fillna(1) * scale + _NEGLIGIBLE_ERROR)
 
     def check_rules(self, made: Floats, *, same_rows: bool = False) -> list[RuleCheck]:

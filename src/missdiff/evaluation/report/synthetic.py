@@ -37,7 +37,7 @@ class Synthetic:
     rows: int
     columns: list[Margin]
     pairs: list[Pair]
-    shape_error: float
+    shape_error: float | None
     trend_error: float | None
     detection: float
     target: str | None
@@ -70,6 +70,7 @@ def judge_synthetic(
     # Gaps that nothing predicts only thin a column out, and the shares after them differ by noise.
     driven = gaps.driven
     margins = [m if m.name in driven else replace(m, after_gaps=None) for m in compare_margins(subject, values, sieved)]
+    errors = [margin.error for margin in margins if not np.isnan(margin.error)]
     pairs, trend_error = compare_pairs(subject, sieved)
 
     training, tested, unseen = subject.frame, comparison, None if holdout is None else "holdout"
@@ -89,7 +90,7 @@ def judge_synthetic(
         rows=len(synthetic),
         columns=margins,
         pairs=pairs,
-        shape_error=float(np.mean([margin.error for margin in margins])),
+        shape_error=float(np.mean(errors)) if errors else None,
         trend_error=trend_error,
         detection=comparison.detection(),
         target=None if target is None else str(target),

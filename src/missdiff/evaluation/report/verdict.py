@@ -17,6 +17,23 @@ Status: TypeAlias = Literal["problem", "caution", "not measured", "good", "note"
 _WORST_FIRST: tuple[Status, ...] = ("problem", "caution", "not measured", "good", "note")
 METRIC_NAMES = {"auc": "AUC", "accuracy": "accuracy", "r2": "R²"}
 _FEWEST_TELLING_ROWS = 100
+_LIKENESS_HEADLINES = {
+    "good": "are close to the real table",
+    "not measured": "show no gross flaw, but there are too few rows to say more",
+    "caution": "resemble the real table, with some differences",
+    "problem": "are a poor match for the real table",
+}
+_RISK_HEADLINES = {
+    ("Rare labels", "caution"): "They hold rare labels.",
+    ("Disclosure", "caution"): "They hint at who was in the real table, so share them with care.",
+    ("Disclosure", "not measured"): "Their disclosure risk was not measured.",
+}
+_FILL_HEADLINES = {
+    "good": "The filled cells pass every check.",
+    "not measured": "The filled cells look plausible, but their accuracy was not measured.",
+    "caution": "Use the filled cells with care.",
+    "problem": "Do not rely on the imputed table as it is.",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +61,7 @@ def reach_verdict(contents: Contents) -> Verdict:
     sentences, findings = [], []
     if synthetic := contents.synthetic:
         likeness, risk = list(_likeness(synthetic, contents.rows)), list(_risk(synthetic))
-        sentences.append(_synthetic_headline(_worst(likeness), _worst(risk), synthetic.disclosure is not None))
+        sentences.append(_synthetic_headline(_worst(likeness), risk))
         findings += likeness + risk
     if imputed := contents.imputed:
         fills = list(_fills(imputed, contents.gaps))
@@ -64,26 +81,12 @@ def reach_verdict(contents: Contents) -> Verdict:
     return Verdict(" ".join(sentences), _worst(findings), findings)
 
 
-def _synthetic_headline(likeness: Status, risk: Status, measured: bool) -> str:
-    if risk == "problem":
+def _synthetic_headline(likeness: Status, risk: list[Finding]) -> str:
+    if _worst(risk) == "problem":
         return "Do not share these synthetic rows: they give away real data."
-    quality = {
-        "good": "are close to the real table",
-        "not measured": "show no gross flaw, but there are too few rows to say more",
-        "caution": "resemble the real table, with some differences",
-        "problem": "are a poor match for the real table",
-    }
-    leak = "No sign was found that they give away real rows." if measured else "Their disclosure risk was not measured."
-    rare = " They do hold rare labels." if risk == "caution" else ""
-    return f"The synthetic rows {quality[likeness]}. {leak}{rare}"
-
-
-_FILL_HEADLINES = {
-    "good": "The filled cells pass every check.",
-    "not measured": "The filled cells look plausible, but their accuracy was not measured.",
-    "caution": "Use the filled cells with care.",
-    "problem": "Do not rely on the imputed table as it is.",
-}
+    warnings = [_RISK_HEADLINES.get((finding.topic, finding.status)) for finding in risk]
+    leak = " ".join(filter(None, warnings)) or "No sign was found that they give away real rows."
+    return f"The synthetic rows {_LIKENESS_HEADLINES[likeness]}. {leak}"
 
 
 def _likeness(synthetic: Synthetic, real_rows: int) -> Iterator[Finding]:
@@ -128,6 +131,7 @@ def _risk(synthetic: Synthetic) -> Iterator[Finding]:
             f"{counted(round(copies.value * synthetic.rows), 'synthetic row')} ({percent(copies.value)}) "
             f"equal a unique real row. Among real rows that were left out, {percent(copies.ideal)} do."
         )
+        text += "" if copies.flagged else " Chance explains that."
     yield Finding("Copies", "problem" if copies.flagged else "good", text)
     if shown := synthetic.identifiers_shown:
         yield Finding("Identifiers", "problem", f"Real identifiers or free text appear in {names(list(shown))}.")
@@ -140,13 +144,18 @@ def _risk(synthetic: Synthetic) -> Iterator[Finding]:
         yield Finding("Disclosure", "not measured", f"The risk was not measured. {reason}")
         return
     auc = f"AUC {disclosure.membership_auc.value:.2f}"
-    nearer = f"{percent(disclosure.nearer_to_training.value)} of synthetic rows lie nearer to a training row"
-    outcome = "The model has memorised training rows" if disclosure.flagged else "Training rows do not stand out"
+    nearer = f"{percent(disclosure.nearer_to_training.value)} of synthetic rows lie nearer to one of them"
+    status: Status = "problem" if disclosure.severe else "caution" if disclosure.flagged else "good"
+    outcome = {
+        "good": "do not stand out beyond chance",
+        "caution": "stand out somewhat",
+        "problem": "can be picked out",
+    }[status]
     yield Finding(
         "Disclosure",
-        "problem" if disclosure.flagged else "good",
-        f"{outcome}: {nearer} than to an unseen one (ideally 50%), and an attack on membership scores {auc} "
-        "(ideally 0.50).",
+        status,
+        f"Training rows {outcome}: {nearer} than to an unseen row (ideally 50%), and a membership attack "
+        f"scores {auc} (ideally 0.50).",
     )
 
 
