@@ -9,14 +9,13 @@ from missdiff.diffusion.cells import Layout
 from missdiff.diffusion.chain import ChainShape
 from missdiff.diffusion.network import Architecture
 from missdiff.diffusion.training import Schedule
-from missdiff.knobs import K
 
 # Each setting is given at these row counts, is interpolated between them on a log scale, and is constant beyond.
 ROWS = (1000, 10_000, 30_000)
 MOST_FACTORS = 32
 # The chain's input layer grows with the square of the number of variables.
 MOST_CHAINED_VARIABLES = 40
-FEWEST_CHAINED_ROWS = 300
+FEWEST_CHAINED_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,20 @@ def plan_unmask(layout: Layout, rows: int, effort: float) -> Plan:
     factors = max(0, min(layout.scores - 1, MOST_FACTORS))
     architecture = Architecture(
         members=1,
-        width=K("width", width),
-        inner=K("width", width),
-        depth=K("depth", 2 + (effort >= 3)),
-        components=K("comp", _detail(layout, _by_rows(rows, 6, 8, 8), least=2)),
-        frequencies=K("freq", _detail(layout, _by_rows(rows, 4, 5, 5), least=1)),
+        width=width,
+        inner=width,
+        depth=2 + (effort >= 3),
+        components=_detail(layout, _by_rows(rows, 6, 8, 8), least=2),
+        frequencies=_detail(layout, _by_rows(rows, 4, 5, 5), least=1),
         factors=factors,
     )
     # In a small table with many numbers the linear model leaves little that the rows could teach.
-    spare = 1.0 if rows > 30 * layout.numbers * 2 else 0.4
+    spare = 1.0 if rows > 60 * layout.numbers else 0.4
     batch = _multiple(32, _by_rows(rows, 128, 512, 512))
     schedule = Schedule(
-        steps=_steps(K("steps", _by_rows(rows, 250, 1000, 1200)) * spare, effort),
-        learning_rate=K("lr", _by_rows(rows, 0.012, 0.005, 0.005)),
-        weight_decay=K("wd", 0.2),
+        steps=_steps(_by_rows(rows, 220, 1000, 1100) * spare, effort),
+        learning_rate=_by_rows(rows, 0.012, 0.005, 0.005),
+        weight_decay=0.2,
         rounds=_rounds(10, effort),
         longest_rotated_side=batch + 64,
     )
@@ -62,22 +61,23 @@ def plan_unmask(layout: Layout, rows: int, effort: float) -> Plan:
 
 
 def plan_chain(layout: Layout, rows: int, effort: float) -> ChainPlan | None:
-    if len(layout) > MOST_CHAINED_VARIABLES or rows < K("minchain", max(FEWEST_CHAINED_ROWS, 30 * layout.numbers)):
+    if len(layout) > MOST_CHAINED_VARIABLES or rows < max(FEWEST_CHAINED_ROWS, 30 * layout.numbers):
         return None
     shape = ChainShape(
-        width=K("cw", _multiple(8, _by_rows(rows, 24, 32, 32) * max(effort, 1) ** 0.15)),
-        depth=K("cd", 1 if rows < 3000 else 2),
+        width=_multiple(8, _by_rows(rows, 24, 32, 32) * max(effort, 1) ** 0.15),
+        depth=1 if rows < 3000 else 2,
         components=_detail(layout, _by_rows(rows, 6, 8, 8), least=4),
-        frequencies=K("cf", round(_by_rows(rows, 5, 7, 7))),
+        frequencies=round(_by_rows(rows, 5, 7, 7)),
     )
-    rounds = _rounds(K("crounds", 6), effort)
+    rounds = _rounds(6, effort)
     schedule = Schedule(
-        steps=_steps(K("csteps", _by_rows(rows, 100, 420, 700)), effort),
-        learning_rate=K("clr", _by_rows(rows, 0.02, 0.014, 0.012)),
-        weight_decay=K("cwd", 0.1),
+        steps=_steps(_by_rows(rows, 100, 420, 600), effort),
+        learning_rate=_by_rows(rows, 0.02, 0.014, 0.012),
+        weight_decay=0.1,
         rounds=rounds,
-        # One variable's held-out loss is noisy, and later weights have had the lower learning rate.
-        tolerance=K("tol", 0.04) / rounds,
+        # One variable's held-out loss is noisy, and later weights have had the lower learning rate. A small table
+        # gets no such benefit of the doubt, since its rows are the easiest to memorise.
+        tolerance=_by_rows(rows, 0.0, 0.04, 0.04) / rounds,
         longest_rotated_side=100,
     )
     return ChainPlan(shape, schedule, batch=_multiple(32, _by_rows(rows, 128, 256, 320)))
