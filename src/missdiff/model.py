@@ -71,7 +71,7 @@ class MissDiff:
         progress: Progress | None = None,
     ) -> None:
         self.method = method
-        self.method_options = dict(method_options or {})
+        self.method_options = {} if method_options is None else method_options
         self.columns = columns
         self.rules = rules
         self.find_rules = find_rules

@@ -35,6 +35,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise MissDiffError(f"Unknown method {self.method!r}. Choose from: {', '.join(METHODS)}.")
+        if not isinstance(self.method_options, Mapping):
+            raise MissDiffError('method_options must be a dictionary, as in {"kernel": "ve"}.')
         if self.method == "score" and self.rules:
             raise MissDiffError('Rules need method="unmask". Leave out either the rules or the method.')
         check_count("rare", self.rare, least=0)

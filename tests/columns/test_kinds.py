@@ -174,6 +174,8 @@ def test_an_ordered_category_counts_in_its_own_order():
         (["1", "2", "3"] * 9, "category"),
         (["0", "1", "2", "3+"] * 9, "category"),
         ([str(n) for n in range(40)] * 3, "whole number"),
+        ([str(n * n) for n in range(40)] * 12, "category"),
+        ([str(n) for n in range(40)] * 12, "whole number"),
         (["1.5", "?", "2.25", "NA"], "number"),
         (["2021-03-04", "2021-12-31"], "date"),
         (["09:30", "17:45"], "time of day"),

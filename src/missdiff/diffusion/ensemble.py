@@ -1,13 +1,12 @@
 """How the members of a multiple imputation train. They only ever fill the gaps of the table that they learn from."""
 
 import copy
-import math
 
 import torch
 from torch import Tensor
 
 from missdiff.diffusion.batches import Batch, Batches
-from missdiff.diffusion.cells import stretch, take
+from missdiff.diffusion.cells import stretch
 from missdiff.diffusion.network import UnmaskNetwork
 from missdiff.diffusion.rows import MOST_HELD_OUT, RowSplit
 from missdiff.diffusion.unmask import UnmaskObjective
@@ -33,11 +32,8 @@ class EnsembleObjective(UnmaskObjective):
     """Asks the questions that the sampler will ask, and stops all the members together or none."""
 
     def __init__(self, batches: Batches, size: int, untrained: UnmaskNetwork, order: list[int]) -> None:
-        super().__init__(batches, size)
+        super().__init__(batches, size, order)
         self.linear = copy.deepcopy(untrained)
-        self.turn = torch.tensor(order, device=batches.layout.device).argsort()
-        # Without a gap there is nothing to ask, and any cell will do.
-        self.gaps = (~batches.seen[0] | batches.seen.all()).nonzero()
 
     def begin_round(self, network: UnmaskNetwork, index: int, steps: int) -> None:
         self.batches.renew(network if index else None, steps * self.size)
@@ -53,15 +49,11 @@ class EnsembleObjective(UnmaskObjective):
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         """Pick one of the table's gaps, and hide what is unknown in its row when the sampler comes to it."""
         members, _, size = batch.usable.shape
-        masks = size // math.gcd(size, ROWS_PER_PATTERN) if self.batches.complete else size
-        picks = (self.batches.uniform(members, masks).double() * len(self.gaps)).long()
-        variable, row = self.gaps[picks].unbind(2)
-        turn, asked = self.turn[:, None], self.turn[variable][:, None]
-        mask = (turn < asked) | take(self.batches.seen, row)
+        mask, asked = self._masks_from_gaps(members, self._count_masks(size, ROWS_PER_PATTERN))
         if not self.batches.complete:
             mask &= batch.usable
         given = stretch(mask, size)
-        weight = batch.weight * (~given * (1 + stretch(turn == asked, size)))
+        weight = batch.weight * (~given * (1 + stretch(asked, size)))
         if self.batches.propensity:
             weight *= self.batches.propensity.weights(batch.cells, given=given)
         return batch._replace(weight=weight), mask

@@ -14,6 +14,8 @@ from missdiff.diffusion.cells import Cells, Layout
 MOST_ROWS = 8000
 MOST_PREDICTORS = 12
 HEAVIEST_WEIGHT = 20.0
+FEWEST_ROWS_TO_BEND = 2000
+BENDS = (-0.8, 0.0, 0.8)  # in standard deviations of the log-odds
 
 
 def predictors(layout: Layout, cells: Cells) -> Tensor:
@@ -38,6 +40,15 @@ class Propensity:
         self.used = slopes.any(0).nonzero()[:, 0]
         self.slopes, self.centre, self.owner = slopes[:, self.used], centre[self.used], owner[self.used]
         self.matters = len(self.used) > 0
+        # Gaps seldom follow a logistic curve all the way: a column may be lost in half of the rows at the most.
+        index = self.slopes @ (inputs[self.used] - self.centre)
+        self.scale = index.std(1, correction=0, keepdim=True) + 1e-6
+        self.bends = index.new_zeros(len(layout), 1, len(BENDS) + 2)
+        self.bends[:, 0, 1] = 1
+        bent = self.slopes.any(1) & (index.shape[1] >= FEWEST_ROWS_TO_BEND)
+        for j in bent.nonzero()[:, 0].tolist():
+            outcome = seen[0, j, :MOST_ROWS].float()
+            self.bends[j, 0] = _newton(self._curves(index)[j], outcome, self.bends[j, 0])
 
     def weights(
         self, cells: Cells, *, given: Tensor | None = None, power: float = 1.0, turn: Tensor | None = None
@@ -50,9 +61,16 @@ class Propensity:
         """
         inputs = predictors(self.layout, cells)[:, self.used] - self.centre
         slopes = self.slopes if turn is None else self.slopes * (turn[self.owner] < turn[:, None])
-        partial = (self.intercept + slopes @ (inputs if given is None else inputs * given[:, self.owner])).sigmoid()
-        partial = partial**power
-        return (partial / (self.intercept + self.slopes @ inputs).sigmoid().clamp(min=1e-6)).clamp(max=HEAVIEST_WEIGHT)
+        partial = self._chance(slopes @ (inputs if given is None else inputs * given[:, self.owner]))
+        return (partial**power / self._chance(self.slopes @ inputs).clamp(min=1e-6)).clamp(max=HEAVIEST_WEIGHT)
+
+    def _chance(self, index: Tensor) -> Tensor:
+        return (self.bends @ self._curves(index)).squeeze(-2).sigmoid()
+
+    def _curves(self, index: Tensor) -> Tensor:
+        """A constant, the logistic regression's log-odds, and hinges that bend it: (..., variables, curves, rows)."""
+        hinges = [(index / self.scale - bend).relu() for bend in BENDS]
+        return torch.stack([torch.ones_like(index), self.intercept + index, *hinges], -2)
 
 
 def fit_gap_pattern(layout: Layout, cells: Cells, seen: Tensor) -> Tensor:

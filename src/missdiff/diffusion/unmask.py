@@ -2,16 +2,20 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from missdiff.diffusion.batches import Batch, Batches
-from missdiff.diffusion.cells import stretch
+from missdiff.diffusion.cells import stretch, take
 from missdiff.diffusion.chain import Chain
 from missdiff.diffusion.heads import cell_losses
 from missdiff.diffusion.network import UnmaskNetwork
 
 ROUNDS_PER_REFILL = 2
-ROWS_PER_MASK = 8
+ROWS_PER_MASK = 4
+MOST_MASKS_FROM_GAPS = 0.65
+MOST_PATTERNS = 20_000
+WEIGHT_OF_THE_ASKED_CELL = 0.3
 GIVEN_SHARE_POWER = 0.6  # below 1, so that most rows keep most of their cells, as they do in imputation
 
 
@@ -20,10 +24,18 @@ def masked_losses(network: UnmaskNetwork, batch: Batch, given: Tensor) -> Tensor
 
 
 class UnmaskObjective:
-    """Hide a random share of each row, and predict the hidden cells from the rest."""
+    """Hide some cells of each row, and predict them from the rest.
 
-    def __init__(self, batches: Batches, size: int) -> None:
+    Some masks are random, so that any row can be completed. The others put the questions that the table's own gaps do.
+    """
+
+    def __init__(self, batches: Batches, size: int, order: list[int]) -> None:
         self.batches, self.size = batches, size
+        self.turn = torch.tensor(order, device=batches.layout.device).argsort()[:, None]
+        missing = ~batches.seen[0, :, :MOST_PATTERNS]
+        # Without a gap there is nothing to ask, and any cell will do.
+        self.gaps = (missing | ~missing.any()).nonzero()
+        self.share_from_gaps = min(MOST_MASKS_FROM_GAPS, 3 * float(missing.float().mean()))
 
     def begin_round(self, network: UnmaskNetwork, index: int, steps: int) -> None:
         if index % ROUNDS_PER_REFILL == 0:
@@ -44,18 +56,30 @@ class UnmaskObjective:
 
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         members, variables, size = batch.usable.shape
-        # Once every cell is usable, rows can share a mask, and with it the linear model's costly inverse.
-        masks = size // math.gcd(size, ROWS_PER_MASK) if self.batches.complete else size
-        share = self.batches.uniform(members, 1, masks) ** GIVEN_SHARE_POWER
-        mask = self.batches.uniform(members, variables, masks) < share
+        masks, uniform = self._count_masks(size, ROWS_PER_MASK), self.batches.uniform
+        from_gap, asked = self._masks_from_gaps(members, masks)
+        at_random = uniform(members, variables, masks) < uniform(members, 1, masks) ** GIVEN_SHARE_POWER
+        is_from_gap = uniform(members, 1, masks) < self.share_from_gaps
+        mask = from_gap.where(is_from_gap, at_random)
         if not self.batches.complete:
             mask &= batch.usable
-        given = stretch(mask, size)
-        # Without this a row with many hidden cells would outweigh the nearly complete ones that imputation meets.
-        weight = batch.weight * ~given / ((~given).sum(1, keepdim=True) + 1)
+        # Without the division a row with many hidden cells would outweigh the nearly complete ones.
+        emphasis = ~mask / ((~mask).sum(1, keepdim=True) + 1) + WEIGHT_OF_THE_ASKED_CELL * (asked & is_from_gap)
+        weight = batch.weight * stretch(emphasis, size)
         if self.batches.propensity:
-            weight *= self.batches.propensity.weights(batch.cells, given=given, power=0.5)
+            weight *= self.batches.propensity.weights(batch.cells, given=stretch(mask, size), power=0.5)
         return batch._replace(weight=weight), mask
+
+    def _count_masks(self, size: int, rows_per_mask: int) -> int:
+        """Once every cell is usable, rows can share a mask, and with it the linear model's costly inverse."""
+        return size // math.gcd(size, rows_per_mask) if self.batches.complete else size
+
+    def _masks_from_gaps(self, members: int, masks: int) -> tuple[Tensor, Tensor]:
+        """Pick some of the table's gaps. Returns what the sampler knows when it comes to each, and the gap itself."""
+        picks = (self.batches.uniform(members, masks).double() * len(self.gaps)).long()
+        variable, row = self.gaps[picks].unbind(2)
+        asked = self.turn[variable].mT
+        return (self.turn < asked) | take(self.batches.seen, row), self.turn == asked
 
 
 class ChainObjective:
@@ -76,10 +100,10 @@ class ChainObjective:
         return self._mean_loss(network, self.held_out)
 
     def _mean_loss(self, network: Chain, batches: list[Batch]) -> Tensor:
-        total = rows = 0
+        total, rows = torch.zeros_like(network.turn, dtype=torch.float32), 0
         for cells, _, weight, jitter in batches:
             if self.batches.propensity:
                 weight = weight * self.batches.propensity.weights(cells, turn=network.turn)
-            total += (cell_losses(network.layout, network(cells), cells, jitter) * weight).sum((0, 2))
+            total = total + (cell_losses(network.layout, network(cells), cells, jitter) * weight).sum((0, 2))
             rows += weight.shape[2]
         return total / rows

@@ -65,7 +65,7 @@ class Unmask:
         objective: UnmaskObjective
         if members == 1:
             batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
-            objective = UnmaskObjective(batches, plan.batch)
+            objective = UnmaskObjective(batches, plan.batch, order)
         else:
             batches = Batches(layout, cells, seen, OutOfBag(weights, generator), refill)
             objective = EnsembleObjective(batches, plan.batch, network, order)

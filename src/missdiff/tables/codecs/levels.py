@@ -66,7 +66,15 @@ class LevelCodec:
     @classmethod
     def from_json(cls, variable: Variable, data: dict[str, Any]) -> "LevelCodec":
         class_of, anchors = np.array(data["class_of"], np.intp), np.array(data["anchors"], float)
-        return cls(variable, class_of, np.array(data["level_shares"], float), anchors)
+        shares = np.array(data["level_shares"], float)
+        if not (
+            class_of.shape == shares.shape == (len(variable.support),)
+            and anchors.ndim == 2
+            and np.array_equal(np.unique(class_of), np.arange(len(anchors)))
+            and ((shares > 0) & (shares <= 1)).all()
+        ):
+            raise ValueError("the codec does not match its column")
+        return cls(variable, class_of, shares, anchors)
 
 
 def nearest(support: Floats, column: Floats) -> Indices:

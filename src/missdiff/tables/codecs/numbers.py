@@ -115,4 +115,11 @@ class NumberCodec:
         arrays = [np.array(data[name], float) for name in ("knots", "knot_scores", "spikes", "spike_scores", "shares")]
         knots, knot_scores, spikes, spike_scores, shares = arrays
         low, high = map(float, data["safe"])
+        if not (
+            all(array.ndim == 1 and np.isfinite(array).all() for array in arrays)
+            and len(knots) == len(knot_scores) > 0
+            and len(spikes) == len(spike_scores) == len(shares) - 1
+            and ((shares > 0) & (shares <= 1)).all()
+        ):
+            raise ValueError("the codec's arrays do not match")
         return cls(variable, knots, knot_scores, spikes, spike_scores, shares, (low, high), (low, high))

@@ -18,7 +18,7 @@ KINDS = ("number", "category", "ordinal", "date", *cells.DATE_ORDERS, "identifie
 LONGEST_LABEL = 10_000
 _TIMES = ("date", "duration", "time of day")
 _DECLARED = "as declared"
-_FEW_CODES = 20
+_FEW_CODES, _ROWS_PER_CODE = 20, 10
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _text(name: str, series: pd.Series) -> Guess:
 def _text_quantity(name: str, series: pd.Series, filled: cells.Texts) -> Guess | None:
     if dates := cells.find_dates(filled, name):
         return _text_dates(name, series, dates)
-    if (numbers := cells.find_numbers(filled, name)) and not _are_codes(filled):
+    if (numbers := cells.find_numbers(filled, name)) and not _are_codes(filled, series.count()):
         return _numbers(name, series, Numbers(series.dtype, spelling=numbers))
     return None
 
@@ -156,12 +156,18 @@ def _filled(texts: pd.Series) -> cells.Texts:
     return cells.split_gaps(cells.distinct(as_text(texts)))[0]
 
 
-def _are_codes(numbers: cells.Texts) -> bool:
-    """Digits that were kept as text are codes if they are few, or all of one length as postcodes are."""
+def _are_codes(numbers: cells.Texts, observed: int) -> bool:
+    """Digits that were kept as text are codes if they are few, or all of one length as postcodes are.
+
+    They are also codes if they repeat often and yet skip many numbers, as flight numbers do and ages do not.
+    """
     if not pc.all(pc.utf8_is_digit(numbers)).as_py():
         return False
     lengths = pc.unique(pc.utf8_length(numbers)).to_pylist()
-    return len(numbers) <= _FEW_CODES or (len(lengths) == 1 and lengths[0] >= 5)
+    if len(numbers) <= _FEW_CODES or (len(lengths) == 1 and lengths[0] >= 5):
+        return True
+    spacings = np.diff(np.unique(pc.cast(numbers, "float64")))
+    return observed >= _ROWS_PER_CODE * len(numbers) and bool((spacings > 1).mean() > 0.1)
 
 
 def _levels(distinct: pd.Series) -> str:

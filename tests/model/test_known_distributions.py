@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from missdiff import MissDiff
+
+
+def test_a_planted_bias_is_gone_though_no_column_is_always_observed():
+    rng, rows = np.random.default_rng(0), 8000
+    factor = rng.normal(size=(rows, 1))
+    truth = 0.93 * factor + 0.37 * rng.normal(size=(rows, 4))
+    truth[:, 1], truth[:, 3] = np.exp(truth[:, 1] / 2), truth[:, 3] + 0.3 * factor[:, 0] ** 2
+    standard = (truth - truth.mean(0)) / truth.std(0)
+    # Each row may lose one of two pairs of columns, by the values of the other pair.
+    first_pair = rng.random(rows) < 0.5
+    driver = np.where(first_pair, standard[:, 2:].sum(1), standard[:, :2].sum(1))
+    lost = (rng.random(rows) < expit(4 * driver + 1.5))[:, None] & (first_pair[:, None] == (np.arange(4) < 2))
+    table = pd.DataFrame(truth, columns=list("abcd")).mask(lost)
+
+    def bias(frame):
+        return np.abs(frame.mean().to_numpy() - truth.mean(0)) / truth.std(0)
+
+    assert table.isna().any().all()
+    assert bias(table).min() > 0.2
+    assert bias(MissDiff(random_state=0).fit(table).sample(20_000, random_state=0)).max() < 0.06
+
+
+def test_fills_lie_on_two_half_moons_and_cover_both():
+    rng, rows = np.random.default_rng(0), 3000
+    angle, upper = rng.uniform(0, np.pi, rows), rng.random(rows) < 0.5
+    x = np.where(upper, np.cos(angle), 1 - np.cos(angle)) + 0.04 * rng.normal(size=rows)
+    y = np.where(upper, np.sin(angle), 0.5 - np.sin(angle)) + 0.04 * rng.normal(size=rows)
+    table = pd.DataFrame({"x": x, "y": np.where(rng.random(rows) < 0.3, np.nan, y)})
+    model = MissDiff(random_state=0, impute_only=True).fit(table)
+    fills = model.impute(table, random_state=0)[table["y"].isna()]
+    on_upper = (np.abs(np.hypot(fills["x"], fills["y"]) - 1) < 0.15) & (fills["y"] > -0.15)
+    on_lower = (np.abs(np.hypot(fills["x"] - 1, fills["y"] - 0.5) - 1) < 0.15) & (fills["y"] < 0.65)
+    assert (on_upper | on_lower).mean() > 0.95
+    assert on_upper[fills["x"].between(0.2, 0.8)].mean() == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    rng, rows = np.random.default_rng(0), 4000
+    table = pd.DataFrame(
+        {
+            "gain": np.where(rng.random(rows) < 0.89, 0, rng.lognormal(8, 1, rows).round()),
+            "top_coded": np.minimum(rng.lognormal(10, 0.6, rows).round(), 50_000),
+            "age": rng.integers(20, 81, rows).astype(float),
+            "region": rng.choice(["main", "island"], rows, p=[0.99, 0.01]),
+        }
+    )
+    table["price"] = (np.where(table["region"] == "island", 30, 10) + rng.normal(size=rows)).round(2)
+    model = MissDiff(random_state=0, effort=0.5).fit(table.mask(rng.random(table.shape) < 0.1))
+    return table, model, model.sample(30_000, random_state=0)
+
+
+def test_a_spike_keeps_its_share_and_its_tail(awkward):
+    table, _, synthetic = awkward
+    assert (synthetic["gain"] == 0).mean() == pytest.approx((table["gain"] == 0).mean(), abs=0.015)
+    real, made = (t.loc[t["gain"] > 0, "gain"].quantile([0.1, 0.5, 0.9]) for t in (table, synthetic))
+    np.testing.assert_allclose(made, real, rtol=0.25)
+    assert (synthetic["top_coded"] == 50_000).mean() == pytest.approx((table["top_coded"] == 50_000).mean(), abs=0.015)
+
+
+def test_nothing_piles_up_at_the_ends(awkward):
+    shares = awkward[2]["age"].value_counts(normalize=True)
+    assert sorted(shares.index) == list(range(20, 81))
+    assert shares[[20, 80]].between(0.5 / 61, 1.5 / 61).all()
+
+
+def test_a_rare_condition_gives_its_own_distribution(awkward):
+    rows = awkward[1].sample(1000, given={"region": "island"}, random_state=0)
+    assert (rows["region"] == "island").sum() == 1000
+    assert rows["price"].median() == pytest.approx(30, abs=1)

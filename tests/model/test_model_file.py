@@ -1,0 +1,92 @@
+import copy
+import json
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.torch
+from pandas.testing import assert_frame_equal
+
+from missdiff import MissDiff, MissDiffError, MissDiffWarning
+from missdiff.model_file import _checksum
+
+
+@pytest.fixture(scope="module")
+def saved(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "patients.missdiff"
+    model.save(path)
+    return path
+
+
+def parts_of(path):
+    with safetensors.safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["missdiff"]), safetensors.torch.load_file(path)
+
+
+def rewrite(path, description, tensors):
+    text = json.dumps(description)
+    path.write_bytes(safetensors.torch.save(tensors, {"missdiff": text, "sha256": _checksum(text, tensors)}))
+    return path
+
+
+@pytest.mark.parametrize("arguments", [{}, {"gaps": True}, {"given": {"height": 170.0}}])
+def test_a_loaded_model_gives_the_same_synthetic_rows(model, saved, arguments):
+    before, after = (m.sample(3000, random_state=1, **arguments) for m in (model, MissDiff.load(saved)))
+    assert_frame_equal(after, before, check_exact=True)
+
+
+def test_a_loaded_model_says_what_it_imputes_without(saved, patients):
+    with pytest.warns(MissDiffWarning, match="no rare label and no extreme value"):
+        assert MissDiff.load(saved).impute(patients).notna().all(axis=None)
+
+
+def test_a_failed_save_leaves_nothing(model, tmp_path):
+    with pytest.raises(MissDiffError, match="Cannot write"):
+        model.save(tmp_path / "absent" / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_absent_file_is_named(tmp_path):
+    with pytest.raises(MissDiffError, match=r"no model file .*absent"):
+        MissDiff.load(tmp_path / "absent")
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved, tmp_path):
+    description, tensors = parts_of(saved)
+    with pytest.raises(MissDiffError, match="newer version"):
+        MissDiff.load(rewrite(tmp_path / "newer", description | {"format": 2}, tensors))
+
+
+def test_foreign_truncated_and_corrupted_files_are_refused(saved, tmp_path):
+    rng, whole = np.random.default_rng(0), saved.read_bytes()
+    foreign = [b"", b"a,b\n1,2\n", pickle.dumps({}), safetensors.torch.save(parts_of(saved)[1])]
+    truncated = [whole[:length] for length in rng.integers(len(whole), size=20)]
+    places = [*rng.integers(len(whole), size=20), *rng.integers(5000, size=60)]
+    corrupted = [whole[:at] + bytes([whole[at] ^ 0x10]) + whole[at + 1 :] for at in places]
+    for content in foreign + truncated + corrupted:
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(MissDiffError, match="damaged, or is not a missdiff model"):
+            MissDiff.load(tmp_path / "bad")
+
+
+def places_in(data):
+    """Every (container, key) of a JSON value, taking only the first entries of a list."""
+    keys = data if isinstance(data, dict) else range(min(len(data), 2)) if isinstance(data, list) else ()
+    for key in keys:
+        yield data, key
+        yield from places_in(data[key])
+
+
+def test_a_description_with_junk_under_a_good_checksum_loads_or_is_refused(saved, tmp_path):
+    rng, (description, tensors) = np.random.default_rng(0), parts_of(saved)
+    junk, refused = [None, -1, 10**12, 1e308, "x", [], {}, [[1]]], 0
+    for _ in range(200):
+        damaged = copy.deepcopy(description)
+        places = list(places_in(damaged))
+        container, key = places[rng.integers(len(places))]
+        container[key] = junk[rng.integers(len(junk))]
+        try:
+            MissDiff.load(rewrite(tmp_path / "junk", damaged, tensors))
+        except MissDiffError:
+            refused += 1
+    assert refused > 60
