@@ -17,8 +17,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     The scratch file is made at once, so a folder that cannot be written to is found before the block's work.
     """
     target = Path(path).resolve()
-    if target.is_dir():
-        raise MissDiffError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if target.exists() and not target.is_file():
+        kind = "a folder" if target.is_dir() else "a device or a pipe"
+        raise MissDiffError(f"Cannot write {path}: it is {kind}. Give a file name.")
     # The scratch name keeps the extensions, from which some writers choose a format.
     scratch = target.with_name(f".partial-{secrets.token_hex(4)}-{target.name}")
     try:

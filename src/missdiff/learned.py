@@ -49,7 +49,7 @@ class Learned:
 
     @cached_property
     def for_imputing(self) -> Constraints:
-        return self.structure.constraints(spans(self.codecs, protect=False), protect=self.trimmed)
+        return self.structure.constraints(spans(self.codecs, protect=False), protect=self.trimmed, lump=False)
 
     def values_of(self, frame: pd.DataFrame) -> Floats:
         """The rows as the method sees them."""

@@ -44,7 +44,7 @@ def draw_rows(
 
     def draw(known: Floats) -> Floats:
         filled = learned.method.fill(known, learned.for_sampling, rng)[0]
-        rows = learned.structure.finish(filled)
+        rows = learned.schema.as_shown(learned.structure.finish(filled))
         if gaps:
             rows[(learned.gap_pattern.draw(filled, rng) & np.isnan(known))[:, : rows.shape[1]]] = np.nan
         return rows
@@ -86,7 +86,7 @@ class RealRows:
         return np.isin(_hash_rows(rows), self.unique)
 
     def would_match_anyway(self, share: float) -> bool:
-        """Whether unseen real rows match about as often. Avoiding the real rows would then distort, and point at them."""
+        """Whether unseen real rows match about as often. Avoiding the real rows would then only point at them."""
         return bool(0.005 < share < 2 * self.chance_of_a_match)
 
 

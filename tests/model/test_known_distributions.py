@@ -74,3 +74,12 @@ def test_a_rare_condition_gives_its_own_distribution(awkward):
     rows = awkward[1].sample(1000, given={"region": "island"}, random_state=0)
     assert (rows["region"] == "island").sum() == 1000
     assert rows["price"].median() == pytest.approx(30, abs=1)
+
+
+def test_every_part_of_a_sum_keeps_its_zeros():
+    rng = np.random.default_rng(0)
+    parts = rng.integers(100, 2000, (1000, 3)) * (rng.random((1000, 3)) < [0.5, 0.6, 0.7])
+    table = pd.DataFrame({"total": parts.sum(1), "a": parts[:, 0], "b": parts[:, 1], "c": parts[:, 2]})
+    synthetic = MissDiff(random_state=0, effort=0.5).fit(table).sample(5000, random_state=0)
+    assert synthetic["total"].equals(synthetic[["a", "b", "c"]].sum(axis=1))
+    assert (synthetic == 0).mean().to_numpy() == pytest.approx((table == 0).mean().to_numpy(), abs=0.05)

@@ -1,6 +1,8 @@
 import copy
 import json
+import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,3 +92,23 @@ def test_a_description_with_junk_under_a_good_checksum_loads_or_is_refused(saved
         except MissDiffError:
             refused += 1
     assert refused > 60
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced_by_a_file(model, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(MissDiffError, match="a device or a pipe"):
+        model.save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_a_file_of_format_1_opens_whole():
+    """The file was fitted to the `patients` fixture, with the rule `age >= 18`."""
+    model = MissDiff.load(Path(__file__).with_name("format-1.missdiff"))
+    assert "age >= 18" in model.rules_
+    rows = model.sample(4000, gaps=True, random_state=0)
+    assert rows.dtypes.astype(str).tolist()[1:] == ["Int64", "float64", "boolean", "category"]
+    np.testing.assert_allclose(rows.isna().mean(), 0.2, atol=0.04)
+    np.testing.assert_allclose(rows.groupby("sex")["height"].mean(), [165, 178], atol=1.2)
+    assert (rows.loc[rows["age"] > 65, "ward"].dropna() == "north").mean() > 0.95
+    assert model.sample(2000, given={"height": 185.0}, random_state=0)["sex"].eq("M").mean() > 0.9

@@ -13,8 +13,8 @@ from missdiff.diffusion.training import Schedule
 # Each setting is given at these row counts, is interpolated between them on a log scale, and is constant beyond.
 ROWS = (1000, 10_000, 30_000)
 MOST_FACTORS = 32
-# The chain's input layer grows with the square of the number of variables.
-MOST_CHAINED_VARIABLES = 40
+# The chain joins every input to every variable, which grows with the square of a table's width.
+MOST_CHAIN_CONNECTIONS = 80_000
 FEWEST_CHAINED_ROWS = 100
 
 
@@ -61,13 +61,15 @@ def plan_unmask(layout: Layout, rows: int, effort: float) -> Plan:
 
 
 def plan_chain(layout: Layout, rows: int, effort: float) -> ChainPlan | None:
-    if len(layout) > MOST_CHAINED_VARIABLES or rows < max(FEWEST_CHAINED_ROWS, 30 * layout.numbers):
+    frequencies = _detail(layout, _by_rows(rows, 5, 7, 7), least=2)
+    connections = len(layout) * (layout.classes + 2 * layout.scores + 2 * frequencies * layout.numbers)
+    if connections > MOST_CHAIN_CONNECTIONS or rows < max(FEWEST_CHAINED_ROWS, 30 * layout.numbers):
         return None
     shape = ChainShape(
         width=_multiple(8, _by_rows(rows, 24, 32, 32) * max(effort, 1) ** 0.15),
         depth=1 if rows < 3000 else 2,
         components=_detail(layout, _by_rows(rows, 6, 8, 8), least=4),
-        frequencies=round(_by_rows(rows, 5, 7, 7)),
+        frequencies=frequencies,
     )
     rounds = _rounds(6, effort)
     schedule = Schedule(

@@ -14,6 +14,8 @@ from missdiff.diffusion.network import UnmaskNetwork
 ROUNDS_PER_REFILL = 2
 ROWS_PER_MASK = 4
 MOST_MASKS_FROM_GAPS = 0.65
+MASKS_FROM_EMPTY_ROWS = 0.3
+WEIGHT_OF_A_CATEGORY = 3.0  # its gradient is much weaker than a mixture's, and would be drowned
 MOST_PATTERNS = 20_000
 WEIGHT_OF_THE_ASKED_CELL = 0.3
 GIVEN_SHARE_POWER = 0.6  # below 1, so that most rows keep most of their cells, as they do in imputation
@@ -26,16 +28,20 @@ def masked_losses(network: UnmaskNetwork, batch: Batch, given: Tensor) -> Tensor
 class UnmaskObjective:
     """Hide some cells of each row, and predict them from the rest.
 
-    Some masks are random, so that any row can be completed. The others put the questions that the table's own gaps do.
+    Some masks are random, so that any row can be completed. The others put the questions that the table's own gaps do,
+    and where there is no chain, so that this network `synthesises`, those that an empty row does.
     """
 
-    def __init__(self, batches: Batches, size: int, order: list[int]) -> None:
+    def __init__(self, batches: Batches, size: int, order: list[int], synthesises: bool = False) -> None:
         self.batches, self.size = batches, size
         self.turn = torch.tensor(order, device=batches.layout.device).argsort()[:, None]
         missing = ~batches.seen[0, :, :MOST_PATTERNS]
         # Without a gap there is nothing to ask, and any cell will do.
         self.gaps = (missing | ~missing.any()).nonzero()
         self.share_from_gaps = min(MOST_MASKS_FROM_GAPS, 3 * float(missing.float().mean()))
+        self.share_from_empty_rows = MASKS_FROM_EMPTY_ROWS * synthesises
+        importance = [1.0 if slot.continuous else WEIGHT_OF_A_CATEGORY for slot in batches.layout.slots]
+        self.importance = torch.tensor(importance, device=batches.layout.device)[:, None]
 
     def begin_round(self, network: UnmaskNetwork, index: int, steps: int) -> None:
         if index % ROUNDS_PER_REFILL == 0:
@@ -59,13 +65,15 @@ class UnmaskObjective:
         masks, uniform = self._count_masks(size, ROWS_PER_MASK), self.batches.uniform
         from_gap, asked = self._masks_from_gaps(members, masks)
         at_random = uniform(members, variables, masks) < uniform(members, 1, masks) ** GIVEN_SHARE_POWER
-        is_from_gap = uniform(members, 1, masks) < self.share_from_gaps
-        mask = from_gap.where(is_from_gap, at_random)
+        kind, next_turn = uniform(members, 1, masks), (uniform(members, 1, masks) * variables).floor()
+        is_from_gap, is_empty = kind < self.share_from_gaps, kind > 1 - self.share_from_empty_rows
+        mask = from_gap.where(is_from_gap, at_random.where(~is_empty, self.turn < next_turn))
+        asked = (asked & is_from_gap) | ((self.turn == next_turn) & is_empty)
         if not self.batches.complete:
             mask &= batch.usable
         # Without the division a row with many hidden cells would outweigh the nearly complete ones.
-        emphasis = ~mask / ((~mask).sum(1, keepdim=True) + 1) + WEIGHT_OF_THE_ASKED_CELL * (asked & is_from_gap)
-        weight = batch.weight * stretch(emphasis, size)
+        emphasis = ~mask / ((~mask).sum(1, keepdim=True) + 1) + WEIGHT_OF_THE_ASKED_CELL * asked
+        weight = batch.weight * stretch(emphasis * self.importance, size)
         if self.batches.propensity:
             weight *= self.batches.propensity.weights(batch.cells, given=stretch(mask, size), power=0.5)
         return batch._replace(weight=weight), mask

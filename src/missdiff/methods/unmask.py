@@ -56,20 +56,20 @@ class Unmask:
         some = slice(plan.linear_rows)
         score, score_seen = cells.score[..., some], seen[:, layout.score_owner, some]
         network.base.fit(score, score_seen, weights[:, some], plan.linear_iterations, generator)
-        order = drawing_order(job.codecs, job.values)
+        order = drawing_order(job.codecs, job.values, job.constraints)
 
         def refill(network: UnmaskNetwork, rows: Tensor) -> Cells:
             filled = cls(job.codecs, network, order).fill(job.values[rows.cpu().numpy()], job.constraints, job.rng)
             return cells_of(job.codecs, filled, job.device)
 
+        chain_plan = plan_chain(layout, rows, job.effort) if job.for_synthesis else None
         objective: UnmaskObjective
         if members == 1:
             batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
-            objective = UnmaskObjective(batches, plan.batch, order)
+            objective = UnmaskObjective(batches, plan.batch, order, synthesises=job.for_synthesis and not chain_plan)
         else:
             batches = Batches(layout, cells, seen, OutOfBag(weights, generator), refill)
             objective = EnsembleObjective(batches, plan.batch, network, order)
-        chain_plan = plan_chain(layout, rows, job.effort) if job.for_synthesis else None
         train(network, objective, plan.schedule, job.watch.stage(0, SHARE_BEFORE_THE_CHAIN if chain_plan else 1))
         if chain_plan is None:
             return cls(job.codecs, network, order)
@@ -175,7 +175,7 @@ def _check_sizes(shape: Architecture | ChainShape, trunk: Tensor, expected: tupl
         raise ValueError("a network's description does not match its weights")
 
 
-def drawing_order(codecs: Sequence[Codec], values: Floats) -> list[int]:
+def drawing_order(codecs: Sequence[Codec], values: Floats, constraints: Constraints) -> list[int]:
     """The most often observed variables first, since they are the ones that can drive the others' gaps.
 
     Among variables observed about as often, categories lead, and those with few classes first.
@@ -187,6 +187,12 @@ def drawing_order(codecs: Sequence[Codec], values: Floats) -> list[int]:
         tier[j] = -leader
     entropy = [-(codec.shares @ np.log(codec.shares)) + 10 * codec.shares[0] * codec.continuous for codec in codecs]
     order: list[int] = np.lexsort([entropy, [codec.continuous for codec in codecs], tier]).tolist()
+    # A part that is drawn after its total is merely what is left over, and would lose its spikes.
+    for total, parts in constraints.sums():
+        last = max(order.index(part) for part in parts)
+        if order.index(total) < last and tier[total] == tier[order[last]]:
+            order.remove(total)
+            order.insert(last, total)
     return order
 
 

@@ -25,7 +25,7 @@ def fit_codecs(
     numbers = sum(not variable.support for variable in variables)
     most_spikes = int(np.clip(SPIKES_PER_TABLE // max(numbers, 1), 2, MOST_SPIKES))
     nominal = sum(variable.kind == "category" and len(variable.support) > 2 for variable in variables)
-    spare_scores = max(0, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
+    spare_scores = max(2 * MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
     contrasts = min(MOST_CONTRASTS, spare_scores // max(nominal, 1)) if len(values) <= MOST_ROWS_FOR_CONTRASTS else 0
     codecs: list[Codec] = [
         LevelCodec.fit(variable, column, contrasts)

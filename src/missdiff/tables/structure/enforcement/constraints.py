@@ -75,6 +75,14 @@ class Constraints:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
         return variable not in self._scales
 
+    def sums(self) -> Iterator[tuple[int, list[int]]]:
+        """Each total with its parts: the equations in which one variable stands against two or more."""
+        for rule in self._equations:
+            sides = [[j for j, w in zip(rule.members, rule.weights, strict=True) if (w > 0) == up] for up in (0, 1)]
+            totals, parts = sorted(sides, key=len)
+            if len(totals) == 1 and len(parts) > 1:
+                yield totals[0], parts
+
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed."""
         return closed_cells(self._gates, closed_rows(self._gates, values, self._variables), values.shape)
