@@ -43,6 +43,36 @@ def test_a_pandas_index_in_parquet_is_kept_and_not_learned(tmp_path, written_bac
     pd.testing.assert_frame_equal(pd.read_parquet(written_back(source)), frame)
 
 
+def test_an_index_that_pandas_stores_as_a_range_is_a_column(tmp_path, written_back, small_chunks):
+    frame = pd.DataFrame({"x": range(250)}, index=pd.RangeIndex(100, 600, 2, name="patient"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    source = open_table(tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(written_back(source)), frame)
+    pd.testing.assert_frame_equal(pd.read_csv(written_back(source, name="out.csv"), index_col="patient"), frame)
+
+
+def test_the_attrs_of_a_frame_stay_out_of_new_rows(tmp_path):
+    frame = pd.DataFrame({"x": [1.5, 2.5]})
+    frame.attrs["source"] = "Ward of Dr Quuxley"
+    frame.to_parquet(tmp_path / "t.parquet")
+    source = open_table(tmp_path / "t.parquet")
+    with open_output(tmp_path / "made.parquet", 2, source) as writer:
+        writer.write(source.sample)
+    assert b"Quuxley" not in (tmp_path / "made.parquet").read_bytes()
+    assert pd.read_parquet(tmp_path / "made.parquet").attrs == {}
+
+
+def test_a_code_for_a_gap_in_a_workbook(tmp_path, written_back):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["CO", "S1", ""], [2.6, -200], [-200, 1292], [2.2, 1402], [" "]]):
+            sheet.write_row(number, 0, row)
+    assert open_table(tmp_path / "t.xlsx").sample.min().tolist() == [-200, -200]
+    source = open_table(tmp_path / "t.xlsx", ReadOptions(missing=["-200"]))
+    filled = open_table(written_back(source, {"CO": 1.5, "S1": 900})).sample
+    assert filled.to_dict("list") == {"CO": [2.6, 1.5, 2.2], "S1": [900, 1292, 1402]}
+
+
 def test_a_code_for_a_gap_in_parquet(tmp_path):
     pd.DataFrame({"i": [-9, 1], "f": [2.5, -9], "s": ["-9", "a"]}).to_parquet(tmp_path / "t.parquet")
     sample = open_table(tmp_path / "t.parquet", ReadOptions(missing=["-9"])).sample

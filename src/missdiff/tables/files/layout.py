@@ -52,6 +52,12 @@ def find_layout(head: Sequence[Row], file: str, options: ReadOptions) -> Layout:
     top = _Top(head, filled, width, options.missing)
     if options.header_row is None:
         header, start = top.find_header()
+        # Mistaken for the header, a real row would stand at the top of every synthetic file.
+        if header is not None and top.could_be_data(filled.index(header)):
+            raise MissDiffError(
+                f"{file}: row {header + 1} could be the header or a row of data. "
+                f"Say which: --header-row {header + 1}, or --header-row 0 if the file has no header."
+            )
     elif 0 <= options.header_row <= len(head):
         header, start = (options.header_row - 1 if options.header_row else None), options.header_row
     else:
@@ -113,6 +119,20 @@ class _Top:
         names = max(range(first, last + 1), key=self._fitness_as_names)
         return self.positions[names], self.positions[last] + 1
 
+    def could_be_data(self, row: int) -> bool:
+        """Whether a row that looks like a header also shares cells with the rows below, as a header seldom does."""
+        recurs = self._recurs(row)
+        if not self.typed.any():
+            has_levels = self._has_levels(row)
+            return bool(has_levels.any() and recurs[has_levels].all())
+        values = self.texts[row, self.typed & (self.looks[row] != Look.WORD) & self.present[row]].tolist()
+        numbering = len(values) > 1 and any(values == [str(n + at) for n in range(len(values))] for at in (0, 1))
+        return bool(self.values[row] >= self.words[row] > 0 and recurs.any() and not numbering and not recurs.all())
+
+    def _has_levels(self, row: int) -> Flags:
+        body = self.texts[row + 1 :]
+        return np.array([len(set(column)) * 5 <= len(body) for column in body.T])
+
     def _fitness_as_names(self, row: int) -> tuple[int, bool]:
         return len(set(self.texts[row, self.present[row]])), not self.texts[row, 0].startswith("#")
 
@@ -128,7 +148,7 @@ class _Top:
 
     def _names_without_words(self, row: int) -> bool:
         """Whether a row with no word above any value is a header all the same, such as "country,2019,2020"."""
-        top, body, recurs = self.texts[row], self.texts[row + 1 :], self._recurs(row)
+        top, recurs = self.texts[row], self._recurs(row)
         if not self.typed.any():
             return bool(recurs.mean() <= 0.5)
         above = top[self.typed & self.present[row]].tolist()
@@ -141,8 +161,7 @@ class _Top:
         is_date = self.looks[row:] == Look.DATE
         if (is_date[0] & ~is_date[1:].any(axis=0) & self.typed).any():
             return True
-        has_levels = np.array([len(set(column)) * 5 <= len(body) for column in body.T])
-        labels = has_levels & ~self.typed & (self.looks[row] == Look.WORD)
+        labels = self._has_levels(row) & ~self.typed & (self.looks[row] == Look.WORD)
         return bool(labels.any() and not recurs[labels].any())
 
 

@@ -1,5 +1,6 @@
 """Read Parquet files and folders of them, and write Parquet."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -27,6 +28,9 @@ class ParquetSource(TypedSource):
             # The dataset goes by its first file, and would drop a column that only later ones have.
             schemas = [self._dataset.schema, *(part.physical_schema for part in self._dataset.get_fragments())]
             schema = pa.unify_schemas(schemas, promote_options="permissive")
+            self._numbering = _named_range(schema, self._dataset.count_rows())
+        if self._numbering:
+            schema = _with_index_column(schema, self._numbering[0])
         super().__init__(path, options, schema)
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.kinds = {name: "identifier" for name in index if str(name).startswith("__index_level_")}
@@ -34,8 +38,13 @@ class ParquetSource(TypedSource):
     def read_tables(self) -> Iterator[pa.Table]:
         size = chunk_rows(len(self.schema))
         waiting = self.schema.empty_table()
+        done = 0
         with reading(self.path):
             for table in self._read_parts(size):
+                if self._numbering:
+                    name, numbers = self._numbering
+                    column = pa.array(numbers[done : done + len(table)], pa.int64())
+                    table, done = table.set_column(len(self.schema) - 1, name, column), done + len(table)
                 # Many small files would otherwise give as many small chunks.
                 waiting = pa.concat_tables([waiting, table])
                 if len(waiting) >= size:
@@ -59,6 +68,22 @@ class ParquetSource(TypedSource):
                     yield pa.table(columns, schema=self.schema)
 
 
+def _named_range(schema: pa.Schema, rows: int) -> tuple[str, range] | None:
+    """An index such as patient 1, 2, 3, which pandas stores as a description and not as a column."""
+    match (schema.pandas_metadata or {}).get("index_columns"):
+        case [{"kind": "range", "name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
+            numbers = range(start, stop, step)
+            return (name, numbers) if len(numbers) == rows and name not in schema.names else None
+    return None
+
+
+def _with_index_column(schema: pa.Schema, name: str) -> pa.Schema:
+    column = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    described = schema.pandas_metadata
+    described |= {"index_columns": [name], "columns": [*described["columns"], column]}
+    return schema.append(pa.field(name, pa.int64())).with_metadata({"pandas": json.dumps(described)})
+
+
 class ParquetWriter:
     """Writes frames as row groups, with the types of the file that was read, or else those of the first frame."""
 
@@ -74,7 +99,9 @@ class ParquetWriter:
         if self._file is None:
             schema = pa.schema(map(self._field, table.schema))
             if schema.names == self._known.names and self._known.pandas_metadata:
-                schema = schema.with_metadata({b"pandas": self._known.metadata[b"pandas"]})
+                # Like a title, a frame's attrs may name a person, and so stay out of synthetic files.
+                described = self._known.pandas_metadata | ({} if origin else {"attributes": {}})
+                schema = schema.with_metadata({"pandas": json.dumps(described)})
             self._file = self._stack.enter_context(pq.ParquetWriter(self._scratch, schema))
         self._file.write_table(table.cast(self._file.schema))
 
