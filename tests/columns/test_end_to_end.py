@@ -1,6 +1,7 @@
 """Frames as users have them, through MissDiff."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 
 from missdiff import MissDiff, MissDiffError, MissDiffWarning
@@ -113,7 +115,7 @@ def test_granularity_and_spelling_are_kept(outputs, output, clinic):
 def test_constant_thin_empty_and_derived_columns(outputs, output):
     rows = outputs[output]
     assert (rows["unit"] == "mg").all()
-    assert rows["thin"].between(1, 3).all()
+    assert rows["thin"].between(1, 3).all() if output == "imputed" else rows["thin"].isna().all()
     assert rows["blank"].isna().all()
     np.testing.assert_allclose(rows["double"], 2 * rows["dose"])
 
@@ -193,11 +195,52 @@ def test_coded_answers_get_no_invented_code_and_a_rare_code_does_not_leave(tmp_p
     assert b"987654" not in (tmp_path / "model.missdiff").read_bytes()
 
 
+@pytest.mark.parametrize("observed", [1, 4])
+def test_a_number_or_date_that_few_rows_have_is_imputed_but_does_not_leave(observed, tmp_path):
+    rng = RNG(0)
+    born = pd.Series(pd.Timestamp("1950-01-01") + pd.to_timedelta(rng.integers(0, 9000, 60), "D"))
+    died = pd.Series(pd.date_range("2031-07-19", periods=observed, freq="11D"))
+    table = pd.DataFrame({"born": born, "died": died, "award": pd.Series(987_654 + 7 * np.arange(observed))})
+    model = fit(table, rules=["born < died"])
+    loaded = reloaded(model, tmp_path)
+    assert model.impute(table, random_state=0)["award"].between(987_654, 987_675).all()
+    assert "'died', 'award'" in model.summary()
+
+    synthetic = model.sample(200, random_state=0)
+    assert synthetic.isna().mean().tolist() == [0, 1, 1]
+    assert synthetic.dtypes.equals(table.dtypes)
+    assert_frame_equal(loaded.sample(200, random_state=0), synthetic)
+    assert_frame_equal(loaded.impute(table), table)
+    content = (tmp_path / "model.missdiff").read_bytes()
+    assert not re.search(rb"\b(9876\d\d|194\d{7})\.", content)  # 2031 is 1.94e9 seconds after 1970
+    with pytest.raises(MissDiffError, match="'award' has too few values"):
+        model.sample(5, given={"award": 987_654})
+
+
+def test_a_column_that_is_left_empty_hides_no_copy_of_a_real_row():
+    table = pd.DataFrame(RNG(0).integers(0, 12, (200, 4)), columns=list("abcd")).assign(award=pd.Series([1.5, 2.5]))
+    synthetic = fit(table).sample(3000, real=table, random_state=0)
+    assert synthetic.merge(table.drop_duplicates(keep=False)).empty
+
+
 def test_nineteen_rows_really_train_and_are_called_small():
     x = RNG(0).normal(size=19)
     model, text = notices(pd.DataFrame({"x": x, "y": x + RNG(1).normal(0, 0.2, 19)}))
     assert "small (19 rows)" in text
     assert model.sample(500, random_state=0).corr().iloc[0, 1] > 0.7
+
+
+def test_a_condition_that_one_row_in_200_meets_gives_exactly_the_rows_asked_for():
+    table = pd.DataFrame({"region": ["island"] * 5 + ["main"] * 995, "x": RNG(0).normal(size=1000)})
+    assert fit(table).sample(700, given={"region": "island"})["region"].tolist() == ["island"] * 700
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
+    x = RNG(0).normal(size=300)
+    fit(pd.DataFrame({"x": x, "y": x + RNG(1).normal(0, 0.2, 300)}), device="cuda").save(tmp_path / "model.missdiff")
+    rows = MissDiff.load(tmp_path / "model.missdiff", device="cpu").sample(500, random_state=0)
+    assert rows.corr().iloc[0, 1] > 0.9
 
 
 def test_thousands_of_levels_are_modelled():

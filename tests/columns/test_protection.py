@@ -25,11 +25,18 @@ PRIVATE = {
     "record numbers in no order": ("foo", RECORDS),
     "record numbers on six visits": ("foo", np.repeat(RECORDS[:50], 6)),
     "record numbers with gaps": ("mrn", np.where(np.arange(N) % 9, RECORDS, np.nan)),
+    "record numbers on six visits, with gaps": ("foo", np.where(np.arange(N) % 9, np.repeat(RECORDS[:50], 6), np.nan)),
+    "short record numbers on six visits": ("HospNo", np.repeat(RECORDS[:50] // 1000, 6)),
     "record numbers as text": ("foo", RECORDS.astype(str)),
     "two series of numbers, no name": (2, np.r_[RNG(0).integers(527_000, 535_000, 280), RECORDS[:20]]),
     "a few patients, many visits": ("PatientID", np.repeat([4, 9, 17], 100)),
     "keys": ("foo", [f"K{i:x}" for i in range(N)]),
     "names on six visits": ("foo", np.repeat(NAMES, 6)),
+    "names in capitals on six visits": ("foo", np.repeat([name.upper() for name in NAMES], 6)),
+    "names in lower case on six visits": ("pname", np.repeat([name.lower() for name in NAMES], 6)),
+    "surnames under a French name": ("Nom", np.repeat(SURNAMES, 6)),
+    "streets on six visits": ("foo", np.repeat([f"{number} Old Mill Road" for number in range(50)], 6)),
+    "lines of an address": ("address_line_2", np.repeat([f"Flat {number}" for number in range(50)], 6)),
     "names as a categorical": ("foo", pd.Categorical(np.repeat(NAMES, 6))),
     "a few doctors": ("attending_doctor", np.repeat(NAMES[:3], 100)),
     "first names": ("firstname", np.repeat(["Ana", "Bo"], 150)),
@@ -57,6 +64,8 @@ PUBLIC = {
     "sites": ("site_id", np.repeat(["a", "b", "c"], 100)),
     "species": ("Name", np.repeat(["setosa", "virginica"], 150)),
     "countries": ("country_name", np.repeat(NAMES, 6)),
+    "hospitals": ("hospital", np.repeat(np.arange(30), 10)),
+    "countries in one word": ("countryname", np.repeat(NAMES, 6)),
     "a flag": ("phone", ["yes", "no"] * 5),
     "long answers": ("foo", ["I agree with this very much", "I do not agree with this"] * 150),
     "thousands of levels": ("tailnum", [f"N{i % 3000}UA" for i in range(20_000)]),
@@ -90,6 +99,13 @@ def test_identifiers_and_text_get_fresh_placeholders_and_are_not_stored(name, ce
 @pytest.mark.parametrize(("name", "cells"), PUBLIC.values(), ids=PUBLIC)
 def test_measurements_and_categories_are_modelled(name, cells):
     assert Schema.infer(pd.DataFrame({name: cells})).descriptions()[0].modelled
+
+
+def test_300_000_distinct_strings_are_neither_levels_nor_past_a_limit():
+    frame = pd.DataFrame({"foo": np.char.add("K", np.arange(300_000).astype(str))})
+    schema = Schema.infer(frame)
+    assert schema.encode(frame).shape == (300_000, 0)
+    assert len(saved(schema)) < 2000
 
 
 def test_placeholders_do_not_repeat_across_chunks():
@@ -157,6 +173,23 @@ def test_rarity_counts_people_where_an_identifier_repeats():
     assert "Fabry" not in saved(schema)
     assert "5 people" in schema.withheld_notes()[1]
     assert "Fabry" in saved(Schema.infer(frame.drop(columns="patient")))
+
+
+@pytest.mark.parametrize("kind", ["ignore", "text"])
+def test_an_identifier_that_is_left_out_still_counts_people(kind):
+    frame = pd.DataFrame({"patient": np.repeat(NAMES, 6), "x": ["Fabry"] * 12 + ["a"] * 288})
+    assert "Fabry" not in saved(Schema.infer(frame, {"patient": kind}))
+
+
+def test_the_measurements_and_codes_of_one_patient_are_withheld():
+    frame = pd.DataFrame(
+        {"patient": pd.Series(NAMES).repeat(6).reset_index(drop=True), "level": pd.Series(4321.5 + np.arange(6))}
+    )
+    schema = Schema.infer(frame.assign(code=pd.Series([4329] * 6)), {"code": "category"})
+    assert "432" not in saved(schema)
+    values = np.array([[variable.support[0] for variable in schema.variables]])
+    assert np.isnan(schema.as_shown(values)).all()
+    assert schema.decode(values, RNG(0)).iloc[:, 1:].isna().all(axis=None)
 
 
 def test_a_repeating_site_is_no_person_where_each_patient_has_one_row():

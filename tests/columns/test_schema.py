@@ -206,3 +206,11 @@ def test_damaged_json_is_refused(damage):
     damage(data)
     with pytest.raises(ValueError, match="damaged"):
         Schema.from_json(data)
+
+
+@pytest.mark.parametrize("dtype", [object, pd.StringDtype("python")])
+@pytest.mark.parametrize("declared", [{}, {"town": "category"}])
+def test_text_from_a_wrong_encoding_is_named(dtype, declared):
+    towns = pd.Series(["Li\udce8ge", "Gent"] * 9, dtype=dtype)
+    with pytest.raises(MissDiffError, match=r"'town' holds broken text, such as 'Li\\udce8ge'"):
+        Schema.infer(pd.DataFrame({"town": towns}), declared)

@@ -97,6 +97,32 @@ def test_ordinary_gaps_are_no_gate(case, rng, rows, strength):
     assert case(frame).gates == []
 
 
+def extras(rng, slips, owners=60):
+    worth = np.r_[rng.integers(100, 9000, owners), np.zeros(1500, int)]
+    kind = pd.Series(rng.choice(["shed", "court"], len(worth)))
+    return pd.DataFrame({"worth": worth, "kind": kind.where(kind.index < owners + slips)})
+
+
+def test_a_zero_closes_a_gate_in_spite_of_two_slips(case, rng):
+    found = case(frame := extras(rng, slips=2))
+    assert found.gates == ["kind when worth == 0"]
+    assert found.structure.warnings == ("Values in 2 rows are kept in spite of 'kind when worth == 0'.",)
+    pd.testing.assert_frame_equal(found.impute(0), frame)
+    out = found.sample(0)
+    assert out.kind.isna().equals(out.worth == 0)
+
+
+@pytest.mark.parametrize(("slips", "owners"), [(15, 1500), (3, 20)], ids=["one in a hundred", "many of the values"])
+def test_more_values_at_zero_are_no_slips(case, rng, slips, owners):
+    assert case(extras(rng, slips, owners)).gates == []
+
+
+def test_gaps_that_fade_in_towards_zero_are_no_gate(case, rng):
+    frame = extras(rng, slips=2, owners=1000)
+    frame.loc[frame.worth.between(1, 1500), "kind"] = None
+    assert case(frame).gates == []
+
+
 def test_gates_can_be_switched_off_or_declared(case, loans):
     assert case(loans, not_applicable=False).impute(0).notna().all(axis=None)
     few = case(loans[:15], not_applicable=['amount when has_loan == "no"', "rate when age < 40"])

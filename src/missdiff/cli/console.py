@@ -18,11 +18,6 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def counted(count: int, noun: str) -> str:
-    """As in "1 row" and "1,000 rows"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 class Console:
     """Plain lines, with progress bars below them if there is a terminal."""
 
@@ -54,6 +49,7 @@ class Console:
         self._bars.update(self._tasks[stage], completed=done, total=total)
         if done >= total:
             self._bars.remove_task(self._tasks.pop(stage))
+            self._bars.refresh()
 
     def stop_bars(self) -> None:
         """Make way for other output."""

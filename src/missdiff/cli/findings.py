@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from missdiff.cli.console import counted, printable
+from missdiff.cli.console import printable
 from missdiff.cli.inputs import open_input
 from missdiff.cli.options import Reading, Understanding
-from missdiff.tables.columns.notes import listing
+from missdiff.tables.columns.notes import counted, listing
 from missdiff.tables.inspection import Inspection, inspect_table
 
 

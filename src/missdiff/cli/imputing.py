@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from missdiff.cli.console import counted
 from missdiff.cli.job import Job
 from missdiff.cli.reporting import open_report
 from missdiff.errors import MissDiffError
 from missdiff.model import MissDiff
-from missdiff.tables.columns.notes import listing
+from missdiff.tables.columns.notes import counted, listing
 from missdiff.tables.files import Source, Writer, check_format, open_output, refuse_overlap
 
 _MARK = "_imputed"

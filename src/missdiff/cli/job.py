@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from missdiff.atomic import atomic_path
-from missdiff.cli.console import Console, counted
+from missdiff.cli.console import Console
 from missdiff.cli.inputs import open_input
 from missdiff.cli.options import Reading, Training, Understanding
 from missdiff.errors import MissDiffError
 from missdiff.model import MissDiff
+from missdiff.tables.columns.notes import counted
 from missdiff.tables.files import Source, formats, refuse_overlap
 from missdiff.tables.inspection import lookalike_labels, suspected_codes
 

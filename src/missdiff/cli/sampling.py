@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from missdiff.cli.console import counted
 from missdiff.cli.job import Job
 from missdiff.cli.reporting import check_target, open_report
 from missdiff.errors import MissDiffError
 from missdiff.model import MissDiff
+from missdiff.tables.columns.notes import counted
 from missdiff.tables.files import Writer, check_format, open_output, refuse_overlap
 from missdiff.tables.files.source import SAMPLE_ROWS, chunk_rows
 from missdiff.tables.frames import to_pandas

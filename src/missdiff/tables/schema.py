@@ -1,6 +1,7 @@
 """A table's columns, and the two directions between its cells and the matrix of values."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from missdiff.errors import MissDiffError
 from missdiff.tables.cells import DateSpelling, NumberSpelling
 from missdiff.tables.columns import notes, portable
 from missdiff.tables.columns.column import Column
-from missdiff.tables.columns.guess import KINDS, guess
+from missdiff.tables.columns.guess import KINDS, Guess, guess
 from missdiff.tables.columns.identifiers import names_people
 from missdiff.tables.columns.labels import Labels
 from missdiff.tables.columns.layout import Layout, choose_from, names_of
@@ -60,7 +61,7 @@ class Schema:
         declared = _declared_kinds(frame.columns, names, columns or {})
         cells = [series for _, series in frame.items()]
         guesses = [guess(*column) for column in zip(names, cells, declared, strict=True)]
-        keys = {index: cells[index] for index, found in enumerate(guesses) if found.kind == "identifier"}
+        keys = {at: cells[at] for at, found in enumerate(guesses) if _is_key(names[at], cells[at], found)}
         person = _find_person(keys, names)
         rarity = Rarity(rare, None if person is None else _people(cells[person]))
         learned = (Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True))
@@ -111,6 +112,14 @@ class Schema:
             for codec in (column.codec for column in self.columns)
         ]
         return pd.DataFrame(dict(enumerate(columns))).set_axis(self.layout.labels, axis="columns")
+
+    def as_shown(self, values: Floats) -> Floats:
+        """Synthetic values, with NaN for each withheld one that `decode` shows as a gap."""
+        shown = values.copy()
+        for codec, column in zip(self._codecs.values(), shown.T, strict=True):
+            if codec.variable.withheld and not codec.shows_other:
+                column[np.isin(column, np.take(codec.variable.support, codec.variable.withheld))] = np.nan
+        return shown
 
     def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
@@ -204,6 +213,14 @@ def _declared_kinds(labels: pd.Index, names: list[str], columns: Mapping[Any, st
         if kind not in KINDS:
             raise MissDiffError(f"Column {name!r} is declared as {kind!r}. The kinds are: {', '.join(KINDS)}.")
     return [kinds.get(name, kinds.get(str(label))) for name, label in zip(names, labels, strict=True)]
+
+
+def _is_key(name: str, series: pd.Series, found: Guess) -> bool:
+    """An identifier that the user has left out of the model still tells which rows are one person's."""
+    if found.kind in ("ignored", "text"):
+        with suppress(MissDiffError):
+            found = guess(name, series)
+    return found.kind == "identifier"
 
 
 def _find_person(identifiers: dict[int, pd.Series], names: list[str]) -> int | None:

@@ -15,6 +15,7 @@ from missdiff.evaluation.report import words
 from missdiff.evaluation.report.contents import Contents
 from missdiff.evaluation.report.margins import MOST_PAIRED_COLUMNS
 from missdiff.evaluation.report.verdict import METRIC_NAMES, reach_verdict
+from missdiff.tables.columns.notes import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,7 +79,7 @@ class Report:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"percent": words.percent, "counted": words.counted, "names": words.names}
+        environment.filters |= {"percent": words.percent, "counted": counted, "names": words.names}
         environment.filters |= {"thousands": "{:,}".format, "worst_first": charts.worst_first}
         return environment.get_template("page.html").render(
             vars(self.contents),

@@ -10,7 +10,8 @@ from missdiff.evaluation.report.gaps import Gaps
 from missdiff.evaluation.report.imputed import Calibration, Imputed
 from missdiff.evaluation.report.subject import RuleCheck
 from missdiff.evaluation.report.synthetic import Synthetic
-from missdiff.evaluation.report.words import counted, names, percent
+from missdiff.evaluation.report.words import names, percent
+from missdiff.tables.columns.notes import counted
 
 Status: TypeAlias = Literal["problem", "caution", "not measured", "good", "note"]
 

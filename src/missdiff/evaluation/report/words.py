@@ -5,10 +5,6 @@ from collections.abc import Sequence
 _LISTED = 3
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def percent(share: float) -> str:
     """A share that is not quite none or all is never rounded to that.
 

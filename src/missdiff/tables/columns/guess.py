@@ -33,6 +33,16 @@ class Guess:
 
 def guess(name: str, series: pd.Series, declared: str | None = None) -> Guess:
     """The kind of a column; `declared` is one of KINDS."""
+    try:
+        return _guess(name, series, declared)
+    except UnicodeEncodeError as error:
+        raise MissDiffError(
+            f"Column {name!r} holds broken text, such as {error.object[:40]!a}. "
+            "Read its file again with the right encoding."
+        ) from error
+
+
+def _guess(name: str, series: pd.Series, declared: str | None) -> Guess:
     if declared in ("identifier", "text", "ignore"):
         return Guess("ignored" if declared == "ignore" else declared, _DECLARED)
     content = holds(series)
@@ -100,8 +110,7 @@ def _numbers(name: str, series: pd.Series, scale: Numbers) -> Guess:
     distinct = np.unique(observed)
     magnitudes = pd.Series(distinct + float(scale.offset))
     verdict = identifiers.by_name(name, magnitudes, len(observed), textual=False)
-    if not verdict and len(observed) == len(values):
-        verdict = identifiers.by_numbers(name, distinct, len(values))
+    verdict = verdict or identifiers.by_numbers(name, distinct, len(observed), has_gaps=len(observed) < len(values))
     if verdict:
         return Guess(verdict.kind, verdict.reason)
     return Guess("whole number", f"numbers without fractions{written}", scale, values)

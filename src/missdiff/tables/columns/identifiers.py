@@ -26,11 +26,15 @@ _PEOPLE = _words(
 )
 _ROLES = _words("doctor physician nurse surgeon owner author manager agent driver teacher contact mother father child")
 _PERSONAL_NAMES = _words("surname forename fname lname vorname nachname prenom apellido apellidos cognome")
+_NAMES = _words("name nom nombre nome naam")
 _NAME_PARTS = _words("first last full middle given family maiden nick")
-_PERSONAL_DATA = _words("ssn mrn nhs passport iban email mail phone telephone mobile fax address addr")
+_PERSONAL_DATA = _words("ssn mrn nhs passport iban email mail phone telephone tel mobile fax address addr login")
 _KEYS = _words("id uid uuid guid identifier key seqn pid eid rownames")
 _NUMBERED = _words("no nr num number nbr code ref")
-_RECORDS = _words("record case account acct order invoice ticket serial row index idx obs accession barcode claim")
+_RECORDS = _words(
+    "record case account acct order invoice ticket serial row index idx obs accession barcode claim hospital hosp "
+    "chart study card policy"
+)
 _THINGS = _words(
     "country city town state region county province district area zone neighbourhood neighborhood species breed "
     "product item brand model make drug category class type group color colour day month weekday department "
@@ -48,9 +52,10 @@ _PERSONAL_PATTERNS = {
     "e-mail addresses": r"[^@\s]+@[^@\s]+\.[A-Za-z]{2,}",
     "phone or insurance numbers": r"\d{3}-\d\d-\d{4}|(?:\+\d{1,3}[-. ]?)?\(?\d{3}\)?[-. ]\d{3}[-. ]\d{4}|\+[\d ]{9,}",
     "random keys": r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|[0-9a-f]{24,}",
+    "street addresses": r"(?i)\d+\w?,? (?:\S+ )+(?:street|st|road|rd|avenue|ave|lane|ln|drive|dr|way|blvd)\b.*",
     "network addresses": r"(?:\d{1,3}\.){3}\d{1,3}",
 }
-_CAPITALISED = r"\p{Lu}[\p{L}'’-]*\p{Ll}"
+_CAPITALISED = r"\p{Lu}[\p{L}'’-]*\p{L}"
 _FULL_NAME = rf"(?:\p{{Lu}}\p{{Ll}}*\. )?{_CAPITALISED},?(?: \p{{Lu}}\.?)?(?: {_CAPITALISED}){{1,2}}"
 
 # This many levels, each on this many rows, are sites or treatment arms, whatever the column is called.
@@ -79,7 +84,8 @@ def words_in(name: str) -> list[str]:
     words = []
     for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
         joined = re.fullmatch(r"(.+?)(id|no|nr|num|number|name)", word)
-        words += joined.groups() if joined and joined[1] in _PEOPLE | _RECORDS | _NAME_PARTS else [word]
+        compound = joined and (joined[1] in _PEOPLE | _RECORDS or (joined[2] == "name" and word not in _PERSONAL_NAMES))
+        words += joined.groups() if joined and compound else [word]
     return words
 
 
@@ -104,11 +110,11 @@ def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> 
         found = True
     elif last in _PERSONAL_NAMES or (last == "name" and before in _PEOPLE | _ROLES | _NAME_PARTS):
         found = textual
-    elif last == "name":
+    elif last in _NAMES:
         found = textual and before not in _THINGS and (not handful or _look_like_names(distinct))
     elif last in _PEOPLE | _ROLES and textual and _look_like_names(distinct):
         found = True
-    elif last in _PERSONAL_DATA or (before in _PERSONAL_DATA and last in _NUMBERED):
+    elif last in _PERSONAL_DATA or (before in _PERSONAL_DATA and last in _NUMBERED | {"line"}):
         found = long and (levels == 1 or not handful)
     elif not before and last in _PEOPLE | {"id"}:
         found = not handful and (textual or last == "id" or distinct.min() > 0)
@@ -147,9 +153,14 @@ def by_labels(name: str, distinct: pd.Series, observed: int) -> Verdict | None:
     return None
 
 
-def by_numbers(name: str, distinct: Floats, rows: int) -> Verdict | None:
-    """Judge a column of whole numbers without gaps by whether they are spread as no measurement would be."""
+def by_numbers(name: str, distinct: Floats, rows: int, *, has_gaps: bool) -> Verdict | None:
+    """Judge the whole numbers of so many rows by whether they are spread as no measurement would be.
+
+    A column with gaps is there to be filled, and is withheld only if it repeats, so that a model would replay it.
+    """
     words, levels, low, high = set(words_in(name)), len(distinct), distinct[0], distinct[-1]
+    if has_gaps and levels > rows / 2:
+        return None
     if low < 0 or words & _MEASURES or _YEARS[0] <= low <= high <= _YEARS[1]:
         return None
     unique = levels == rows

@@ -48,9 +48,8 @@ class Labels:
         ordered = ordered or (categorical and dtype.ordered)
         textual = holds(distinct) == "text"
         rare = rarity.of(codes, len(distinct))
-        if textual:
-            # Text that only a few rows have at all, such as one patient's diagnosis, is rare whatever its share.
-            rare = rare | rarity.of((codes >= 0).astype(np.intp), 2)[1]
+        if holds(distinct) != "boolean":
+            rare = rare | rarity.is_sparse(codes >= 0)
         order = np.argsort(dtype.categories.get_indexer(distinct)) if categorical else _sorted(distinct)
         if not ordered:
             # Its place in the alphabet would hint at a withheld label's spelling.
@@ -89,8 +88,11 @@ class Labels:
 
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells. A withheld label comes out as "(other)", or as a gap if the dtype cannot hold that."""
-        listed = not isinstance(self.dtype, pd.CategoricalDtype) or OTHER in self.dtype.categories
-        return _cells(self._replacing_withheld(OTHER if self.textual and listed else None), self.dtype, values)
+        return _cells(self._replacing_withheld(OTHER if self.shows_other else None), self.dtype, values)
+
+    @property
+    def shows_other(self) -> bool:
+        return self.textual and (not isinstance(self.dtype, pd.CategoricalDtype) or OTHER in self.dtype.categories)
 
     def fill(self, series: pd.Series, values: Floats) -> pd.Series:
         """The column with labels in its gaps, withheld ones included."""

@@ -4,9 +4,15 @@ from collections.abc import Sequence
 
 from missdiff.tables.columns.column import Column
 from missdiff.tables.columns.placeholders import Placeholders
+from missdiff.tables.columns.rarity import is_blanked
 
 _THIN = 10
 _LISTED = 8
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "1,000 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listing(items: Sequence[str]) -> str:
@@ -24,7 +30,7 @@ def warnings(columns: Sequence[Column]) -> list[str]:
         "Lists, records or complex numbers in {}: kept by impute, and empty in synthetic rows.": [
             repr(c.name) for c in columns if c.kind == "ignored" and c.reason != "as declared"
         ],
-        "Thin evidence for {}: fills and synthetic cells there rest on those few values, and may repeat them.": [
+        "Thin evidence for {}: what is drawn there rests on those few values, and may repeat them.": [
             f"{c.name!r} ({c.observed} observed)" for c in thin
         ],
     }
@@ -39,9 +45,19 @@ def withheld(columns: Sequence[Column], rare: int, *, by_people: bool) -> list[s
             f"{listing([repr(c.name) for c in private])}. To model one, declare its kind "
             f'(--column "NAME=category" or "NAME=number"; in Python, columns={{"NAME": "category"}}).'
         )
-    variables = [c.codec.variable for c in columns if not isinstance(c.codec, Placeholders)]
-    counts = [f"{len(v.withheld):,} in {v.name!r}{' as (other)' * v.lumped}" for v in variables if v.withheld]
+    codecs = [c.codec for c in columns if not isinstance(c.codec, Placeholders)]
+    variables = [codec.variable for codec in codecs]
+    holders = "people" if by_people else "rows"
+    if blanked := [repr(v.name) for v in variables if is_blanked(v)]:
+        notes.append(
+            f"Numbers and dates that fewer than {rare} {holders} have at all are left empty in synthetic rows, and "
+            f"by a saved model: {listing(blanked)}."
+        )
+    counts = [
+        f"{len(v.withheld):,} in {v.name!r}{' as (other)' * (v.lumped and codec.shows_other)}"
+        for codec, v in zip(codecs, variables, strict=True)
+        if v.withheld and not is_blanked(v)
+    ]
     if counts:
-        holders = "people" if by_people else "rows"
         notes.append(f"Labels held by fewer than {rare} {holders} are withheld: {listing(counts)}.")
     return notes

@@ -7,7 +7,8 @@ import pandas as pd
 
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns import grid
-from missdiff.tables.columns.rarity import Rarity
+from missdiff.tables.columns.labels import OTHER
+from missdiff.tables.columns.rarity import Rarity, is_blanked
 from missdiff.tables.columns.scales import Scale, write_with_gaps
 from missdiff.tables.columns.series import put, spell, without_categories
 from missdiff.tables.columns.times import Times
@@ -19,10 +20,17 @@ _ROWS_PER_SUPPORT_VALUE = 5
 
 @dataclass(frozen=True)
 class Quantity:
-    """A scale, and the variable that its values make."""
+    """A scale, and the variable that its values make.
+
+    Attributes:
+        forgotten: Whether it was loaded from a file that holds none of its values, so that it cannot fill.
+    """
 
     variable: Variable
     scale: Scale
+    forgotten: bool = False
+
+    shows_other = False
 
     @classmethod
     def learn(cls, name: str, scale: Scale, values: Floats, rarity: Rarity) -> "Quantity":
@@ -31,6 +39,9 @@ class Quantity:
         distinct = np.unique(values[observed])
         step = float(scale.step) if isinstance(scale, Times) else grid.step_of(distinct)
         variable = Variable(name, "number", step=step, unit=scale.unit)
+        if rarity.is_sparse(observed):
+            support, everything = tuple(distinct.tolist()), tuple(range(len(distinct)))
+            return cls(replace(variable, support=support, withheld=everything, lumped=True), scale)
         if len(distinct) > max(1, min(_LARGEST_SUPPORT, observed.sum() / _ROWS_PER_SUPPORT_VALUE)):
             return cls(variable, scale)
         rare = rarity.of(np.where(observed, np.searchsorted(distinct, values), -1), len(distinct))
@@ -49,6 +60,8 @@ class Quantity:
             return self
         support = np.array(self.variable.support)
         positions = np.arange(len(support))
+        if is_blanked(self.variable):
+            return Quantity(replace(self.variable, support=tuple(map(float, positions)), step=0.0), self.scale, True)
         kept = np.delete(positions, self.variable.withheld)
         beyond = positions - np.clip(positions, kept[0], kept[-1])
         spacing = self.variable.step or np.abs(support[kept]).max() or 1
@@ -60,11 +73,11 @@ class Quantity:
 
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells."""
-        return write_with_gaps(self.scale, self._tidy(values))
+        return write_with_gaps(self.scale, self._tidy(np.where(is_blanked(self.variable), np.nan, values)))
 
     def fill(self, series: pd.Series, values: Floats) -> pd.Series:
         """The column with draws or best guesses in its gaps, which among text include "NA" and the like."""
-        rows = np.isnan(self.encode(series)) & ~np.isnan(values)
+        rows = np.isnan(self.encode(series)) & ~np.isnan(values) & (not self.forgotten)
         return (
             put(series, rows, self.scale.for_filling(series).write(self._tidy(values[rows]))) if rows.any() else series
         )
@@ -80,6 +93,8 @@ class Quantity:
         return np.where(np.abs(snapped - values) <= 1e-6 * step, snapped, values)
 
     def show(self, value: float) -> str:
+        if is_blanked(self.variable):
+            return OTHER
         return spell(self.decode(np.array([value], dtype=np.float64)).iloc[0])
 
     def value_of(self, text: str) -> float:
@@ -92,6 +107,10 @@ class Quantity:
         """As `encode`, for values that synthetic rows are to hold as they are."""
         values = self.encode(series)
         given = values[~np.isnan(values)]
+        if len(given) and is_blanked(self.variable):
+            raise MissDiffError(
+                f"Column {self.variable.name!r} has too few values to be sampled, so it cannot be given. Leave it out."
+            )
         if (altered := ~np.isclose(self._tidy(given), given, rtol=1e-15, atol=1e-6 * self.variable.step)).any():
             raise MissDiffError(
                 f"Column {self.variable.name!r} cannot hold {spell(series[~np.isnan(values)][altered].iloc[0])!r}. "

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from missdiff.tables.variable import Flags, Indices
+from missdiff.tables.variable import Flags, Indices, Variable
 
 # In a small table every label has few rows. One with this share of its column singles nobody out.
 _COMMON_SHARE = 0.05
+# Likewise every column of a tiny table has few holders. A sparse one is held by less than this share of them.
+_SPARSE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,14 @@ class Rarity:
             pairs = np.unique(self.people[observed] * levels + codes[observed])
             holders = np.bincount(pairs % levels, minlength=levels)
         return np.asarray((holders < self.threshold) & (rows < _COMMON_SHARE * rows.sum()))
+
+    def is_sparse(self, observed: Flags) -> bool:
+        """Whether so few have a value in a column that any of them singles its holder out, whatever its share."""
+        people = np.arange(len(observed)) if self.people is None else self.people
+        holders = np.count_nonzero(np.bincount(people[observed]))
+        return bool(holders < min(self.threshold, _SPARSE_SHARE * (people.max() + 1)))
+
+
+def is_blanked(variable: Variable) -> bool:
+    """Whether it is a sparse number or date: imputed, but empty in synthetic rows and absent from a model file."""
+    return variable.kind == "number" and variable.lumped

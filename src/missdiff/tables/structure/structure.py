@@ -1,11 +1,14 @@
 """A table's rules and gates, found or declared, as the model uses them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from missdiff.errors import MissDiffError
+from missdiff.tables.columns.notes import counted
+from missdiff.tables.columns.rarity import is_blanked
 from missdiff.tables.structure.discovery import discover_rules
 from missdiff.tables.structure.discovery.gates import discover_gates, group_gates
 from missdiff.tables.structure.enforcement.constraints import Constraints
@@ -24,7 +27,7 @@ class Structure:
 
     Attributes:
         variables: The schema's, then one flag for each gate, which the network learns like any other variable.
-        warnings: Where the observed cells disagree with what the user declared.
+        warnings: Where the observed cells disagree with a declared rule, or with a gate.
     """
 
     def __init__(
@@ -36,7 +39,7 @@ class Structure:
         warnings: Sequence[str] = (),
     ) -> None:
         self.rules, self.gates, self.warnings = (*declared, *found), tuple(gates), tuple(warnings)
-        self._declared = len(declared)
+        self._declared, self._found = list(declared), list(found)
         self.variables = (*schema.variables, *(gate.flag_variable(schema.variables) for gate in gates))
         self._width = len(schema.variables)
         self._wording = Wording(schema)
@@ -71,12 +74,14 @@ class Structure:
 
         gates: list[Gate] = []
         if not isinstance(not_applicable, bool | np.bool_):
-            for text in _lines(not_applicable, "not_applicable"):
-                gates.append(parse_gate(text, schema))
-                if count := int(_defied(gates[-1], values, schema).sum()):
-                    warnings.append(f"{count:,} rows have a value in spite of {text!r}. They stay as they are.")
+            gates = [parse_gate(text, schema) for text in _lines(not_applicable, "not_applicable")]
         if not isinstance(not_applicable, bool | np.bool_) or not_applicable:
-            gates = group_gates(gates + discover_gates(values, variables, gates), values, variables)
+            gates += discover_gates(values, variables, gates)
+        for gate in gates:
+            if count := int(_defied(gate, values, schema).sum()):
+                text = Wording(schema).gate(gate)
+                warnings.append(f"Values in {counted(count, 'row')} are kept in spite of {text!r}.")
+        gates = group_gates(gates, values, variables)
 
         by_people = schema.rare > 0 and schema.person is not None
         found = discover_rules(values, variables, schema.rare, by_people=by_people) if find_rules else []
@@ -87,11 +92,25 @@ class Structure:
         flags = [gate.flag(values, self.variables, gaps_are_real=gaps_are_real) for gate in self.gates]
         return np.column_stack([values, *flags])
 
-    def constraints(self, ranges: Floats, *, protect: bool) -> Constraints:
-        """`ranges` has each variable's usual lowest and highest value; `protect` keeps withheld values out."""
-        rules = [public(rule) if protect else rule for rule in self.rules]
-        tendencies = {rule for rule in rules[self._declared :] if not _is_exact(rule)}
-        return Constraints(self.variables, rules, self.gates, ranges, protect=protect, tendencies=tendencies)
+    def constraints(self, ranges: Floats, *, protect: bool, lump: bool = True) -> Constraints:
+        """The limits on draws.
+
+        Args:
+            ranges: Each variable's usual lowest and highest value.
+            protect: Whether to keep withheld values out.
+            lump: Whether those that synthetic rows show as "(other)" are drawn nonetheless. A gap is not filled so.
+        """
+        declared, found = (self._public(rules) if protect else rules for rules in (self._declared, self._found))
+        weak = {rule for rule in found if not _is_exact(rule)}
+        variables = self.variables if lump else [replace(variable, lumped=False) for variable in self.variables]
+        return Constraints(variables, [*declared, *found], self.gates, ranges, protect=protect, tendencies=weak)
+
+    def _public(self, rules: Sequence[Rule]) -> list[Rule]:
+        return [public(rule) for rule in self._without_blanked(rules)]
+
+    def _without_blanked(self, rules: Sequence[Rule]) -> list[Rule]:
+        """A rule on a column that synthetic rows leave empty would pass its values on to the other columns."""
+        return [rule for rule in rules if not any(is_blanked(self.variables[j]) for j in rule.members)]
 
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed, in `values` with or without the flags.
@@ -118,7 +137,8 @@ class Structure:
                 raise _refusal(broken, f"what is not applicable: {self._wording.gate(gate)}")
 
         extended = self.extend(values, gaps_are_real=False)
-        constraints = self.constraints(_unbounded(len(self.variables)), protect=False)
+        rules, ranges = self._without_blanked(self.rules), _unbounded(len(self.variables))
+        constraints = Constraints(self.variables, rules, self.gates, ranges, protect=False)
         for variable, stuck in constraints.dead_ends(extended):
             texts = [text for rule in self.rules if variable in rule.members for text in self._wording.rule(rule)]
             texts += [self._wording.gate(gate) for gate in self.gates if variable in gate.keepers]
@@ -132,9 +152,12 @@ class Structure:
 
     def to_json(self) -> dict[str, Any]:
         """Labels appear only as their positions in a support."""
-        rules = [public(rule).to_json() for rule in self.rules]
-        gates = [gate.to_json() for gate in self.gates]
-        return {"declared": rules[: self._declared], "found": rules[self._declared :], "gates": gates}
+        parts: dict[str, Sequence[Rule | Gate]] = {
+            "declared": self._public(self._declared),
+            "found": self._public(self._found),
+            "gates": self.gates,
+        }
+        return {name: [part.to_json() for part in members] for name, members in parts.items()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any], schema: "Schema") -> "Structure":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from missdiff.tables.columns.rarity import is_blanked
 from missdiff.tables.structure.discovery.bands import find_bands
 from missdiff.tables.structure.discovery.equations import find_equations
 from missdiff.tables.structure.discovery.inequalities import find_inequalities
@@ -21,7 +22,7 @@ def discover_rules(values: Floats, variables: Sequence[Variable], rare: int, *, 
     equations = find_equations(values, variables)
     # Where y = 2x, whatever binds x binds y.
     copies = {max(rule.members) for rule in equations if len(rule.members) == 2}
-    columns = [j for j in range(len(variables)) if j not in copies]
+    columns = [j for j in range(len(variables)) if j not in copies and not is_blanked(variables[j])]
     inequalities = find_inequalities(values, variables, columns, equations)
     bands = find_bands(values, variables, columns, equations, rare)
     views = level_and_zero_views(values, variables, columns)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from missdiff.tables.structure.discovery.evidence import needed
+from missdiff.tables.columns.rarity import is_blanked
+from missdiff.tables.structure.discovery.evidence import FALSE_ALARM_RATE, needed
 from missdiff.tables.structure.discovery.views import View, level_and_zero_views
 from missdiff.tables.structure.gates import Gate
 from missdiff.tables.structure.rules import Condition
@@ -16,13 +17,16 @@ MAX_LEVELS = 100
 MAX_CONDITIONS = 3
 # Where a gate is open, its dependent is observed at no less than this share of the usual rate.
 LEAST_OPEN_RATE = 0.5
+# Values at a zero are slips if they are surely rarer than this share of the usual rate, and few among all the values.
+MOST_SLIP_RATE, MOST_SLIP_SHARE = 0.01, 0.05
 
 
 def discover_gates(values: Floats, variables: Sequence[Variable], declared: Sequence[Gate]) -> list[Gate]:
     """A gate for each dependent, with the conditions that the declared gates leave to be found."""
     observed = ~np.isnan(values)
     gappy = np.flatnonzero(observed.any(axis=0) & ~observed.all(axis=0))
-    views = [view for view in level_and_zero_views(values, variables, range(len(variables))) if view.size <= MAX_LEVELS]
+    keepers = [j for j, variable in enumerate(variables) if not is_blanked(variable)]
+    views = [view for view in level_and_zero_views(values, variables, keepers) if view.size <= MAX_LEVELS]
     if not len(gappy) or not views:
         return []
     seen = np.ascontiguousarray(observed[:, gappy])
@@ -53,7 +57,30 @@ def discover_gates(values: Floats, variables: Sequence[Variable], declared: Sequ
     # A condition that is known to close one column needs less to be believed of another.
     if established := {condition.key() for gate in gates for condition in gate.conditions}:
         search(needed(len(established) * len(gappy), least=0), set(established))
+    gated = {j for gate in gates for j in gate.dependents}
+    for view in (view for view in views if view.of == "zero"):
+        for j in gappy[_has_only_slips(view, values, seen, needed(len(views) * len(gappy)))].tolist():
+            if j not in gated:
+                gated.add(j)
+                gates.append(Gate((j,), (Condition(view.axis, view.on_axis(np.array([True, False]))),)))
     return gates[len(declared) :]
+
+
+def _has_only_slips(view: View, values: Floats, observed: Flags, threshold: float) -> Flags:
+    """For each column, whether a zero closes it in all but a slip or two, and the smallest other numbers open it."""
+    zero, other = np.flatnonzero(view.codes == 0), np.flatnonzero(view.codes == 1)
+    smallest = other[np.argsort(np.abs(values[other, view.variable]), kind="stable")[: len(other) // 10 + 1]]
+    slips, shown = observed[zero].sum(axis=0), observed[other].sum(axis=0)
+    usual = shown / len(other)
+    passing = (slips > 0) & (slips <= MOST_SLIP_SHARE * shown)
+    passing &= observed[smallest].mean(axis=0) >= LEAST_OPEN_RATE * usual
+    for j in np.flatnonzero(passing):
+        k, seen, tolerated = int(slips[j]), int(slips[j] + shown[j]), MOST_SLIP_RATE * usual[j] * len(zero)
+        evidence = _log_choose(len(zero) + len(other), seen) - _log_choose(len(other), seen - k)
+        # Chernoff's bound on the chance of so few slips at the tolerated rate.
+        surely_rare = k < tolerated and tolerated - k + k * math.log(k / tolerated) > -math.log(FALSE_ALARM_RATE)
+        passing[j] = surely_rare and evidence - _log_choose(len(zero), k) >= threshold
+    return np.asarray(passing)
 
 
 def _has_silent_level(view: View, observed: Flags) -> Flags:
