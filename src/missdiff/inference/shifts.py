@@ -94,7 +94,7 @@ def move(structure: Structure, filled: Floats, seed: int, shift: Shift) -> Float
     chance = np.random.default_rng([seed, shift.variable + 1]).random(filled.shape[:2])
     moved = filled.copy()
     moved[..., shift.variable] += shift.rows * (np.floor(amount / step + chance) * step if step else amount)
-    _check_rules(structure, *(draws[:, shift.rows].reshape(-1, filled.shape[2]) for draws in (filled, moved)), shift)
+    _check_rules(structure, filled, moved, shift)
     return moved
 
 
@@ -109,7 +109,7 @@ def _tilt(shifts: Sequence[Shift], variable: int, so_far: Floats, forecast: Fore
 
 def _check_rules(structure: Structure, before: Floats, after: Floats, shift: Shift) -> None:
     name = structure.variables[shift.variable].name
-    before, after = structure.finish(before), structure.finish(after)
+    before, after = (structure.finish(draws[:, shift.rows].reshape(-1, draws.shape[2])) for draws in (before, after))
     for rule in structure.rules:
         if not (rule.broken(after, structure.variables) & ~rule.broken(before, structure.variables)).any():
             continue
