@@ -3,6 +3,7 @@
 Its kernel is p(x(t) | x(0)) = N(α(t) x(0), σ(t)² I). *Noise* means σ / α, the blur on the scale of the data.
 """
 
+import math
 from typing import Protocol
 
 import torch
@@ -25,7 +26,7 @@ class Kernel(Protocol):
 class VariancePreserving:
     """f = −β x / 2 and g² = β: the authors' 100 steps, with √β linear from √0.0001 to √0.5, in continuous time."""
 
-    FIRST, LAST = (100 * 0.0001) ** 0.5, (100 * 0.5) ** 0.5
+    FIRST, LAST = math.sqrt(100 * 0.0001), math.sqrt(100 * 0.5)
 
     def alpha(self, t: Tensor) -> Tensor:
         return torch.exp(-self._integral_of_beta(t) / 2)
@@ -34,14 +35,14 @@ class VariancePreserving:
         return torch.sqrt(-torch.expm1(-self._integral_of_beta(t)))
 
     def g_squared(self, t: Tensor) -> Tensor:
-        return (self.FIRST + (self.LAST - self.FIRST) * t) ** 2
+        return (self.FIRST + (self.LAST - self.FIRST) * t).square()
 
     def time_at(self, noise: Tensor) -> Tensor:
         slope = self.LAST - self.FIRST
-        return ((3 * slope * torch.log1p(noise**2) + self.FIRST**3) ** (1 / 3) - self.FIRST) / slope
+        return ((3 * slope * torch.log1p(noise.square()) + self.FIRST**3).pow(1 / 3) - self.FIRST) / slope
 
     def _integral_of_beta(self, t: Tensor) -> Tensor:
-        return (self.g_squared(t) ** 1.5 - self.FIRST**3) / (3 * (self.LAST - self.FIRST))
+        return (self.g_squared(t).pow(1.5) - self.FIRST**3) / (3 * (self.LAST - self.FIRST))
 
 
 class VarianceExploding:
@@ -53,10 +54,10 @@ class VarianceExploding:
         return torch.ones_like(t)
 
     def sigma(self, t: Tensor) -> Tensor:
-        return self.LAST * t**self.POWER
+        return self.LAST * t.pow(self.POWER)
 
     def g_squared(self, t: Tensor) -> Tensor:
-        return 2 * self.POWER * self.sigma(t) ** 2 / t
+        return 2 * self.POWER * self.sigma(t).square() / t
 
     def time_at(self, noise: Tensor) -> Tensor:
         return torch.pow(noise / self.LAST, 1 / self.POWER)
