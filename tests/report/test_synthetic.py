@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from missdiff import MissDiffError
+from missdiff.evaluation import Comparison
 from missdiff.evaluation.report import report
 
 
@@ -15,6 +16,15 @@ def test_a_perfect_generator_passes_everything(people, statuses):
     assert numbers.detection == pytest.approx(0.5, abs=0.07)
     # The noise has variance 36, of 36 + 108 + 21 in all.
     assert numbers.utility.synthetic == pytest.approx(1 - 36 / 165, abs=0.1)
+
+
+def test_a_sparse_number_that_is_left_empty_is_neither_a_match_nor_an_error(people):
+    real, synthetic = people(300, 0), people(300, 1)
+    sparse = real.assign(award=pd.Series([1.5, 2.5])), synthetic.assign(award=np.nan)
+    made, plain = report(*sparse), report(real, synthetic)
+    assert made.verdict.findings[0].text == plain.verdict.findings[0].text + " Too few real values to judge: award."
+    assert made.contents.synthetic.trend_error == pytest.approx(plain.contents.synthetic.trend_error, abs=0.01)
+    assert np.isnan(Comparison(*sparse).column_shapes()["award"])
 
 
 def test_a_shifted_column_and_a_lost_relation_are_named(people, statuses):

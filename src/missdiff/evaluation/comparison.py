@@ -78,12 +78,12 @@ class Comparison:
 
     def column_shapes(self) -> pd.Series:
         """Each column's error, from 0 to 1: the Kolmogorov-Smirnov distance, or a category's total variation."""
-        errors = shape_errors(self.real, self.sieved, self.encoding.categorical)
+        errors = shape_errors(self.encoding.without_blanked(self.real), self.sieved, self.encoding.categorical)
         return pd.Series(errors, index=self.encoding.labels, name="error")
 
     def pair_trends(self) -> pd.DataFrame:
         """A row for each pair of columns: `first`, `second`, its `error` and its `strength` in the real table."""
-        trends = trend_errors(self.real, self.sieved, self.encoding.categorical)
+        trends = trend_errors(self.encoding.without_blanked(self.real), self.sieved, self.encoding.categorical)
         return trends.assign(**{end: self.encoding.labels[trends[end].astype(int)] for end in ("first", "second")})
 
     def detection(self) -> float:

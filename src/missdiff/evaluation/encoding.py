@@ -8,6 +8,7 @@ import pandas as pd
 
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns.layout import choose_from
+from missdiff.tables.columns.rarity import is_blanked
 from missdiff.tables.frames import to_pandas
 from missdiff.tables.schema import Schema
 from missdiff.tables.variable import Flags, Floats
@@ -35,6 +36,10 @@ class Encoding:
             )
         self.labels = frame.columns[self.positions]
         self.categorical: Flags = np.array([variable.kind != "number" for variable in self.schema.variables])
+
+    def without_blanked(self, values: Floats) -> Floats:
+        """The values without the sparse numbers, which a model leaves empty on purpose and is not blamed for."""
+        return np.where([is_blanked(variable) for variable in self.schema.variables], np.nan, values)
 
     def values(self, table: Any, role: str = "real") -> Floats:
         """The table's values, with NaN for a gap. Levels that the real table lacks share one further code."""

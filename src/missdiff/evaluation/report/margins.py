@@ -75,7 +75,8 @@ def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None
     categorical = subject.encoding.categorical
     real, whole = subject.encoding.grouped(subject.values), subject.encoding.grouped(made)
     fair = whole if sieved is None else np.where(np.isnan(sieved), np.nan, whole)
-    errors, shifts = shape_errors(real, fair, categorical), shape_errors(whole, fair, categorical)
+    errors = shape_errors(subject.encoding.without_blanked(real), fair, categorical)
+    shifts = shape_errors(whole, fair, categorical)
     observed = (~np.isnan(real)).sum(axis=0)
     errors[observed < _FEWEST_VALUES] = np.nan
     ratio = (~np.isnan(fair)).sum(axis=0) / observed
@@ -106,7 +107,7 @@ def compare_margins(subject: Subject, made: Floats, sieved: Floats | None = None
 def compare_pairs(subject: Subject, sieved: Floats) -> tuple[list[Pair], float | None]:
     """The pairs that are most strongly related in the real table, and the mean error over all pairs."""
     categorical = subject.encoding.categorical
-    real, made = subject.encoding.grouped(subject.values), subject.encoding.grouped(sieved)
+    real, made = map(subject.encoding.grouped, (subject.encoding.without_blanked(subject.values), sieved))
     part = np.s_[:, :MOST_PAIRED_COLUMNS]
     rows = subject.rng().permutation(len(real))[:_PAIR_ROWS]
     trends = trend_errors(real[rows][part], made[part], categorical[part[1]]).dropna()

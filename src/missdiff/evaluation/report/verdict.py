@@ -93,14 +93,17 @@ def _synthetic_headline(likeness: Status, risk: list[Finding]) -> str:
 def _likeness(synthetic: Synthetic, real_rows: int) -> Iterator[Finding]:
     if (rows := min(real_rows, synthetic.rows)) < _FEWEST_TELLING_ROWS:
         yield Finding("Size", "not measured", f"With {rows} rows to compare, only gross differences would show.")
-    columns = synthetic.columns
+    columns = [column for column in synthetic.columns if not math.isnan(column.error)]
     off = sorted((column for column in columns if column.differs), key=lambda column: column.limit - column.error)
     text = f"{_some(len(columns) - len(off), len(columns), 'column')} the real table."
     if off:
         text += f" Furthest off: {names([column.name for column in off])}."
+    if thin := [column.name for column in synthetic.columns if math.isnan(column.error)]:
+        text += f" Too few real values to judge: {names(thin)}."
     if shifted := sum(column.after_gaps is not None for column in columns):
         text += f" That allows for the gaps, which bias the observed values of {counted(shifted, 'column')}."
-    yield Finding("Columns", _grade(off[0].error - off[0].limit if off else 0, 0, 0.1), text)
+    if columns:
+        yield Finding("Columns", _grade(off[0].error - off[0].limit if off else 0, 0, 0.1), text)
 
     if pairs := synthetic.pairs:
         missed = [f"{pair.first} with {pair.second}" for pair in pairs if pair.differs]
