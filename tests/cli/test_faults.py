@@ -83,3 +83,8 @@ def test_a_full_disk_leaves_no_partial_file(missdiff, saved, name):
     assert result.status == 2
     assert f"Cannot write {name}" in result.err
     assert not list(Path().iterdir())
+
+
+def test_an_argument_in_a_wrong_encoding_is_a_mistake(missdiff, saved):
+    result = missdiff("sample", saved, "-o", "out.csv", "--given", "height=\udce9")
+    assert (result.status, result.err[:7]) == (2, "Error: ")

@@ -192,6 +192,22 @@ def test_the_measurements_and_codes_of_one_patient_are_withheld():
     assert schema.decode(values, RNG(0)).iloc[:, 1:].isna().all(axis=None)
 
 
+def test_people_are_counted_by_an_index_that_names_them(reloaded):
+    index = pd.MultiIndex.from_product([range(50), range(6)], names=["patient_id", "visit"])
+    frame = pd.DataFrame({"x": ["Fabry"] * 12 + ["a"] * 288}, index=index)
+    schema = Schema.infer(frame)
+    assert "Fabry" not in saved(schema)
+    assert reloaded(schema).people(frame).tolist() == np.repeat(range(50), 6).tolist()
+    assert schema.people(frame.reset_index(drop=True)) is None
+
+
+def test_a_shared_dtype_lists_no_label_that_another_column_withholds():
+    dtype = pd.CategoricalDtype(["a", "Zebulon", "unused"])
+    schema = Schema.infer(pd.DataFrame({"first": ["Zebulon"] + ["a"] * N, "second": "a"}).astype(dtype))
+    assert "Zebulon" not in saved(schema)
+    assert schema.decode(np.zeros((1, 2)), RNG(0))["second"].cat.categories.tolist() == ["a", "unused"]
+
+
 def test_a_repeating_site_is_no_person_where_each_patient_has_one_row():
     frame = pd.DataFrame({"patient_id": range(N), "clinic_id": np.arange(N) // 5})
     assert Schema.infer(frame).people(frame) is None

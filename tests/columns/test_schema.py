@@ -214,3 +214,14 @@ def test_text_from_a_wrong_encoding_is_named(dtype, declared):
     towns = pd.Series(["Li\udce8ge", "Gent"] * 9, dtype=dtype)
     with pytest.raises(MissDiffError, match=r"'town' holds broken text, such as 'Li\\udce8ge'"):
         Schema.infer(pd.DataFrame({"town": towns}), declared)
+    with pytest.raises(MissDiffError, match="'town' holds broken text"):
+        Schema.infer(pd.DataFrame({"town": [1.5, 2.5]})).encode(pd.DataFrame({"town": towns}))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(300, "cannot hold '300'. The nearest value that it can is '255'"), ("x", "given numbers")]
+)
+def test_a_condition_that_the_dtype_cannot_hold_is_refused(value, message):
+    schema = Schema.infer(pd.DataFrame({"age": np.arange(20, 60, dtype="uint8")}))
+    with pytest.raises(MissDiffError, match=message):
+        schema.encode_partial(pd.DataFrame({"age": [value]}))

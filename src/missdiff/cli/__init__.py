@@ -32,6 +32,9 @@ def run(arguments: list[str]) -> None:
     except MissDiffError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(_USER_MISTAKE)
+    except UnicodeEncodeError as error:
+        print(f"Error: {error.object[:40]!a} is broken text. Set the terminal's encoding to UTF-8.", file=sys.stderr)
+        sys.exit(_USER_MISTAKE)
     except MemoryError:
         sys.exit("Error: out of memory. Close other programs, or leave columns out with --column NAME=ignore.")
 

@@ -40,6 +40,7 @@ class Schema:
         layout: Their labels.
         rare: The threshold under which a label is withheld.
         person: The position of the identifier that tells which rows are about the same person.
+        person_level: The name of the index level that tells it, where no column does.
         forgot_withheld: Whether it was loaded from a file that left labels out, so that it cannot fill with them.
 
     >>> schema = Schema.infer(pd.DataFrame({"age": [31, None, 47], "sex": ["F", "M", None]}))
@@ -51,6 +52,7 @@ class Schema:
     layout: Layout
     rare: int = 5
     person: int | None = None
+    person_level: str | None = None
     forgot_withheld: bool = False
 
     @classmethod
@@ -63,9 +65,16 @@ class Schema:
         guesses = [guess(*column) for column in zip(names, cells, declared, strict=True)]
         keys = {at: cells[at] for at, found in enumerate(guesses) if _is_key(names[at], cells[at], found)}
         person = _find_person(keys, names)
-        rarity = Rarity(rare, None if person is None else _people(cells[person]))
-        learned = (Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True))
-        return cls(tuple(learned), Layout.of(frame.columns), rare, person)
+        level = _find_person_level(frame.index) if person is None else None
+        schema = cls((), Layout.of(frame.columns), rare, person, level)
+        rarity = Rarity(rare, schema.people(frame))
+        learned = [Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True)]
+        return replace(schema, columns=_unlisting_withheld(learned))
+
+    @property
+    def counts_people(self) -> bool:
+        """Whether people have several rows each, so that rarity is counted in people."""
+        return self.person is not None or self.person_level is not None
 
     @cached_property
     def _codecs(self) -> dict[int, Labels | Quantity]:
@@ -139,6 +148,8 @@ class Schema:
 
     def people(self, frame: pd.DataFrame) -> Indices | None:
         """A code for each row that is equal among the rows of one person, if an identifier repeats."""
+        if self.person_level is not None and self.person_level in frame.index.names:
+            return _people(frame.index.get_level_values(self.person_level).to_series())
         position = None if self.person is None else self.layout.locate(frame.columns).get(self.person)
         return None if position is None else _people(frame.iloc[:, position])
 
@@ -160,7 +171,7 @@ class Schema:
 
     def withheld_notes(self) -> list[str]:
         """What synthetic rows and model files leave out, without showing any of it."""
-        return notes.withheld(self.columns, self.rare, by_people=self.person is not None)
+        return notes.withheld(self.columns, self.rare, by_people=self.counts_people)
 
     def to_json(self) -> dict[str, Any]:
         """Plain JSON that holds nothing withheld."""
@@ -232,6 +243,23 @@ def _find_person(identifiers: dict[int, pd.Series], names: list[str]) -> int | N
     fewest = 1 if personal else _FEWEST_UNNAMED_PEOPLE
     repeating = [index for index, series in candidates.items() if fewest <= counts[index] < series.count()]
     return max(repeating, key=counts.__getitem__, default=None)
+
+
+def _find_person_level(index: pd.Index) -> str | None:
+    """A level of the index that is named after people, and repeats."""
+    named = [name for name in index.names if isinstance(name, str) and names_people(name)]
+    unambiguous = [name for name in named if named.count(name) == 1]
+    return next((name for name in unambiguous if not index.get_level_values(name).is_unique), None)
+
+
+def _unlisting_withheld(columns: list[Column]) -> tuple[Column, ...]:
+    """Columns may share a categorical dtype, in which one would list a label that another withholds."""
+    labels = {at: column.codec for at, column in enumerate(columns) if isinstance(column.codec, Labels)}
+    withheld = {codec.levels[code] for codec in labels.values() for code in codec.variable.withheld}
+    return tuple(
+        replace(column, codec=labels[at].unlisting(withheld)) if at in labels else column
+        for at, column in enumerate(columns)
+    )
 
 
 def _people(identifier: pd.Series) -> Indices:

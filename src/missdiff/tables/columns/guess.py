@@ -10,7 +10,7 @@ from missdiff.errors import MissDiffError
 from missdiff.tables import cells
 from missdiff.tables.columns import identifiers
 from missdiff.tables.columns.scales import Numbers, Periods, Scale
-from missdiff.tables.columns.series import as_text, factorize, holds, to_arrow, without_categories
+from missdiff.tables.columns.series import as_text, factorize, holds, refusing_broken_text, to_arrow, without_categories
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats
 
@@ -33,13 +33,8 @@ class Guess:
 
 def guess(name: str, series: pd.Series, declared: str | None = None) -> Guess:
     """The kind of a column; `declared` is one of KINDS."""
-    try:
+    with refusing_broken_text(name):
         return _guess(name, series, declared)
-    except UnicodeEncodeError as error:
-        raise MissDiffError(
-            f"Column {name!r} holds broken text, such as {error.object[:40]!a}. "
-            "Read its file again with the right encoding."
-        ) from error
 
 
 def _guess(name: str, series: pd.Series, declared: str | None) -> Guess:
@@ -72,7 +67,7 @@ def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
         if content == "text":
             marks = cells.decimal_marks(_filled(series))
             spelling = cells.find_numbers(_filled(series), name)
-            scale = Numbers(series.dtype, spelling=spelling or cells.NumberSpelling(*marks[:1]))
+            scale = Numbers(series.dtype, spelling=spelling or cells.NumberSpelling(marks[0] if marks else "."))
         return _quantity("number", _DECLARED, scale, scale.read(series, name))
     if declared != "number" and content in (*_TIMES, "period"):
         return _typed_times(name, series, _DECLARED)

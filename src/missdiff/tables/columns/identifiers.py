@@ -81,7 +81,7 @@ def words_in(name: str) -> list[str]:
     >>> words_in("PatientID"), words_in("record_no2"), words_in("userid"), words_in("paid")
     (['patient', 'id'], ['record', 'no'], ['user', 'id'], ['paid'])
     """
-    words = []
+    words: list[str] = []
     for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
         joined = re.fullmatch(r"(.+?)(id|no|nr|num|number|name)", word)
         compound = joined and (joined[1] in _PEOPLE | _RECORDS or (joined[2] == "name" and word not in _PERSONAL_NAMES))

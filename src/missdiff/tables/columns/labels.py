@@ -69,6 +69,13 @@ class Labels:
         """The same, without the withheld labels."""
         return replace(self, levels=self._replacing_withheld(None))
 
+    def unlisting(self, labels: set[Any]) -> "Labels":
+        """The same, with those of these labels that no row holds gone from the dtype's categories."""
+        if not labels or not self.textual or not isinstance(self.dtype, pd.CategoricalDtype):
+            return self
+        unused, listed = labels - {*self.levels, OTHER}, self.dtype.categories
+        return replace(self, dtype=pd.CategoricalDtype(listed[[x not in unused for x in listed]], self.dtype.ordered))
+
     def _replacing_withheld(self, stand_in: str | None) -> tuple[Any, ...]:
         withheld = set(self.variable.withheld)
         return tuple(stand_in if code in withheld else label for code, label in enumerate(self.levels))

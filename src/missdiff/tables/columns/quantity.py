@@ -9,8 +9,8 @@ from missdiff.errors import MissDiffError
 from missdiff.tables.columns import grid
 from missdiff.tables.columns.labels import OTHER
 from missdiff.tables.columns.rarity import Rarity, is_blanked
-from missdiff.tables.columns.scales import Scale, write_with_gaps
-from missdiff.tables.columns.series import put, spell, without_categories
+from missdiff.tables.columns.scales import Numbers, Scale, write_with_gaps
+from missdiff.tables.columns.series import put, refusing_broken_text, spell, without_categories
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats, Variable
 
@@ -69,7 +69,8 @@ class Quantity:
         return replace(self, variable=replace(self.variable, support=tuple(stand_ins.tolist())))
 
     def encode(self, series: pd.Series) -> Floats:
-        return self.scale.read(without_categories(series), self.variable.name)
+        with refusing_broken_text(self.variable.name):
+            return self.scale.read(without_categories(series), self.variable.name)
 
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells."""
@@ -105,13 +106,24 @@ class Quantity:
 
     def encode_condition(self, series: pd.Series) -> Floats:
         """As `encode`, for values that synthetic rows are to hold as they are."""
-        values = self.encode(series)
+        try:
+            values = self.encode(series)
+        except MissDiffError as error:
+            if len(series) > 1:
+                raise
+            wanted = "dates and times as in 2024-01-31 18:00" if isinstance(self.scale, Times) else "numbers"
+            raise MissDiffError(
+                f"Column {self.variable.name!r} can only be given {wanted}, not {spell(series.iloc[0])!r}."
+            ) from error
         given = values[~np.isnan(values)]
         if len(given) and is_blanked(self.variable):
             raise MissDiffError(
                 f"Column {self.variable.name!r} has too few values to be sampled, so it cannot be given. Leave it out."
             )
-        if (altered := ~np.isclose(self._tidy(given), given, rtol=1e-15, atol=1e-6 * self.variable.step)).any():
+        held = self._tidy(given)
+        if len(given) and isinstance(self.scale, Numbers) and self.scale.cell == "int":
+            held = self.encode(self.scale.write(held))  # a narrow type cuts it off
+        if (altered := ~np.isclose(held, given, rtol=1e-15, atol=1e-6 * self.variable.step)).any():
             raise MissDiffError(
                 f"Column {self.variable.name!r} cannot hold {spell(series[~np.isnan(values)][altered].iloc[0])!r}. "
                 f"The nearest value that it can is {self.show(given[altered][0])!r}."

@@ -1,6 +1,7 @@
 """What a column's dtype holds, and how to put cells into it without changing it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from missdiff.errors import MissDiffError
 from missdiff.tables.variable import Flags, Indices
 
 _OBJECTS = {
@@ -77,6 +79,18 @@ def factorize(series: pd.Series) -> tuple[Indices, pd.Series]:
 def spell(label: Any) -> str:
     """A label as a user would type it."""
     return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
+
+
+@contextmanager
+def refusing_broken_text(name: str) -> Iterator[None]:
+    """A Python string may hold lone surrogates, which a wrong encoding leaves behind and Arrow refuses."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise MissDiffError(
+            f"Column {name!r} holds broken text, such as {error.object[:40]!a}. "
+            "Read its file again with the right encoding."
+        ) from error
 
 
 def as_text(series: pd.Series) -> pd.Series:

@@ -83,7 +83,7 @@ class Structure:
                 warnings.append(f"Values in {counted(count, 'row')} are kept in spite of {text!r}.")
         gates = group_gates(gates, values, variables)
 
-        by_people = schema.rare > 0 and schema.person is not None
+        by_people = schema.rare > 0 and schema.counts_people
         found = discover_rules(values, variables, schema.rare, by_people=by_people) if find_rules else []
         return cls(schema, declared, [rule for rule in found if not _restates(rule, declared)], gates, warnings)
 
