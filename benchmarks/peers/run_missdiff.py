@@ -12,8 +12,10 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--method", default="unmask")
     parser.add_argument("--effort", type=float, default=1.0)
+    parser.add_argument("--rare", type=int, default=5)
     run = Run(parser)
-    model = MissDiff(run.options.method, effort=run.options.effort, device="cpu", random_state=SEED)
+    options = run.options
+    model = MissDiff(options.method, effort=options.effort, rare=options.rare, device="cpu", random_state=SEED)
     with run.timed("fit"):
         model.fit(run.table)
     with run.timed("sample"):

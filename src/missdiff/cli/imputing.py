@@ -91,7 +91,10 @@ def impute_copies(job: Job, data: Path, output: Path, m: int) -> None:
                 writer.write(pd.concat([keys, copy.iloc[start:stop].reset_index(drop=True)], axis="columns"), chunk)
                 start = stop
         job.console.progress("writing", m + 1, m + 1)
-    job.console.say(f"{copies.methods_text()}\nWrote the table (.imp 0) and {m} completed copies to {output}.")
+    job.console.say(
+        f"For a methods section, once you have pooled your analysis: {copies.methods_text()}\n"
+        f"Wrote the table (.imp 0) and {m} completed copies to {output}."
+    )
 
 
 def _columns_to_mark(source: Source) -> list[str]:

@@ -4,6 +4,7 @@ Scores are x = mean + W f + e, with factors f ~ N(0, I) and independent noise e.
 scores this is any covariance at all. With fewer, conditioning a row costs O(scores × factors²) instead of O(scores³).
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -112,7 +113,8 @@ class LinearBase(nn.Module):
 
     def _posterior_mean(self, score: Tensor, given: Tensor, covariance: Tensor) -> Tensor:
         evidence = ((score - self.mean) * stretch(given / self.noise, score.shape[2])).mT @ self.loadings
-        return (evidence.unflatten(1, (given.shape[2], -1)) @ covariance).flatten(1, 2)
+        runs: Tensor = evidence.unflatten(1, (given.shape[2], -1))
+        return (runs @ covariance).flatten(1, 2)
 
 
 def _outer(loadings: Tensor) -> Tensor:
@@ -125,4 +127,4 @@ def _square_root(covariance: Tensor, probes: int, generator: torch.Generator) ->
     if probes >= root.shape[3]:
         return root
     noise = torch.randn(*root.shape[:3], probes, generator=generator, dtype=root.dtype, device=root.device)
-    return root @ (noise.sign() / probes**0.5)
+    return root @ (noise.sign() / math.sqrt(probes))

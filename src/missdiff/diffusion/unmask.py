@@ -56,9 +56,8 @@ class UnmaskObjective:
         return self._mean_loss(network, self.held_out)
 
     def _mean_loss(self, network: UnmaskNetwork, masked: list[tuple[Batch, Tensor]]) -> Tensor:
-        total = sum(masked_losses(network, batch, given).sum((1, 2)) for batch, given in masked)
-        loss: Tensor = total / (sum(batch.weight.sum((1, 2)) for batch, _ in masked) + 1e-6)
-        return loss
+        total = torch.stack([masked_losses(network, batch, given).sum((1, 2)) for batch, given in masked]).sum(0)
+        return total / (torch.stack([batch.weight.sum((1, 2)) for batch, _ in masked]).sum(0) + 1e-6)
 
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         members, variables, size = batch.usable.shape

@@ -104,7 +104,7 @@ class Unmask:
             return cells_of([codec], drawn[..., None], self.device)
 
         # The chain cannot look ahead, so it takes over only after the last variable that any row knows.
-        known = np.flatnonzero(~np.isnan(values).all(0)[self.order])
+        known = np.flatnonzero(~np.isnan(values).all(0).take(self.order))
         start = int(known.max(initial=-1)) + 1 if self.chain else len(self.order)
         cells = cells_of(self.codecs, filled[:1], self.device)
         reveal(self.network, cells, seen_in(values, self.device), self.order[:start], choose)
@@ -186,7 +186,7 @@ def drawing_order(codecs: Sequence[Codec], values: Floats, constraints: Constrai
         leader = leader if leader - observed[j] < 0.05 else observed[j]
         tier[j] = -leader
     entropy = [-(codec.shares @ np.log(codec.shares)) + 10 * codec.shares[0] * codec.continuous for codec in codecs]
-    order: list[int] = np.lexsort([entropy, [codec.continuous for codec in codecs], tier]).tolist()
+    order = sorted(range(len(codecs)), key=lambda j: (tier[j], codecs[j].continuous, entropy[j]))
     # A part that is drawn after its total is merely what is left over, and would lose its spikes.
     for total, parts in constraints.sums():
         last = max(order.index(part) for part in parts)
