@@ -74,9 +74,10 @@ def test_no_unique_real_row_is_copied():
 
 def test_real_rows_are_not_avoided_where_unseen_rows_match_as_often():
     table = answers(columns=4, rows=400)
-    synthetic = MissDiff(random_state=0, effort=0.1).fit(table).sample(5000, real=table, random_state=0)
-    unique_share = len(table.drop_duplicates(keep=False)) / 4**4
-    assert copies(synthetic, table) / 5000 == pytest.approx(unique_share, abs=0.05)
+    model = MissDiff(random_state=0, effort=0.1).fit(table)
+    synthetic = model.sample(5000, real=table, random_state=0)
+    assert copies(synthetic, table) > 1000
+    assert synthetic.equals(model.sample(5000, random_state=0))
 
 
 def test_extremes_stay_out_of_rows_and_files_but_serve_imputation(tmp_path):
