@@ -1,5 +1,6 @@
 """Settle, once for a whole file, which columns hold numbers and which cells are gaps."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -47,7 +48,9 @@ class Meaning:
         texts, positions = cells.factorize(texts)
         texts = pc.if_else(self.gap_names(texts).is_valid(), None, texts)
         if not self.numbers:
-            return pc.utf8_normalize(texts, "NFC").take(positions).to_pandas()
+            # Arrow's own utf8_normalize decomposes instead of composing, at least in pyarrow 17.
+            composed = [text and unicodedata.normalize("NFC", text) for text in texts.to_pylist()]
+            return pa.array(composed, texts.type).take(positions).to_pandas()
         plain = self.numbers.plain(texts)
         if plain.null_count > texts.null_count:
             raise cells.stray_error(self.name, "numbers", texts.filter(plain.is_null()).drop_null()[0].as_py())
