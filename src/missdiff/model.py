@@ -36,7 +36,7 @@ class MissDiff:
         not_applicable: Whether to find the gaps that mean "does not apply"; a list declares more of them.
         rare: Labels that fewer rows hold, and as many extremes, are kept out of synthetic rows and model files.
             0 switches that off.
-        effort: Training time, relative to the default.
+        effort: Training steps, relative to the default.
         max_seconds: Shortens the training schedule so that it ends in time. A seed then no longer fixes the result.
         device: "auto", "cpu" or "cuda".
         impute_only: Skips the third of the training that only serves `sample`.
