@@ -59,9 +59,6 @@ class Condition:
         """False where the variable is unknown."""
         return np.append(self.classes, False)[self.axis.read(values, variables)]
 
-    def negated(self) -> "Condition":
-        return Condition(self.axis, ~self.classes)
-
     def key(self) -> tuple[Axis, bytes]:
         return self.axis, self.classes.tobytes()
 
