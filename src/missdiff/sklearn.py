@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from missdiff.model import MissDiff
 from missdiff.settings import Seed
-from missdiff.tables.columns.series import holds, put
+from missdiff.tables.columns.series import gaps_in, holds, put
 from missdiff.tables.frames import Container, to_pandas
 
 MISSING_TEXT = "missing"
@@ -75,8 +75,8 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         named_alike = frame.columns.equals(labels)
         filled = self.model_.impute(frame if named_alike else frame.set_axis(labels, axis=1), point=True)
         for j, stand_in in self._stand_ins.items():
-            if (gaps := filled.iloc[:, j].isna().to_numpy()).any():
-                filled.isetitem(j, put(filled.iloc[:, j], gaps, stand_in.repeat(gaps.sum())).set_axis(frame.index))
+            if (gaps := gaps_in(cells := filled.iloc[:, j])).any():
+                filled.isetitem(j, put(cells, gaps, stand_in.repeat(gaps.sum())))
         if len(self.indicated_):
             flags = frame.isna().to_numpy()[:, self.indicated_].astype(np.float32)
             filled = pd.concat([filled, pd.DataFrame(flags, frame.index)], axis=1)
@@ -105,7 +105,8 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         array = validate_data(
             self, X, reset=reset, dtype=object if isinstance(X, list) else None, ensure_all_finite=False
         )
-        return pd.DataFrame(array).infer_objects(), None
+        frame = pd.DataFrame(array, copy=False)
+        return frame.infer_objects() if array.dtype == object else frame, None
 
 
 def _stand_in(cells: pd.Series) -> pd.Series:

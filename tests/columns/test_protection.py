@@ -130,7 +130,6 @@ def test_a_rare_label_is_imputed_but_neither_sampled_nor_saved(reloaded):
     assert schema.fill(frame, np.full((510, 1), 2.0))["x"].iloc[-1] == "Zebulon"
     assert "Zebulon" not in saved(schema) + str(schema.withheld_notes()) + schema.show(0, 2)
     assert loaded.variables == schema.variables
-    assert (schema.forgot_withheld, loaded.forgot_withheld) == (False, True)
     assert np.isnan(loaded.encode(frame)[505:]).all()
     assert saved(loaded) == saved(schema)
     with pytest.raises(MissDiffError, match=r"no level 'Zebulon', or it is too rare.*'a', 'b'\.$"):
@@ -139,7 +138,7 @@ def test_a_rare_label_is_imputed_but_neither_sampled_nor_saved(reloaded):
 
 def test_rare_zero_and_small_tables_withhold_nothing(reloaded):
     assert Schema.infer(pd.DataFrame({"x": ["a"] * 99 + ["b"]}), rare=0).variables[0].withheld == ()
-    assert not reloaded(Schema.infer(pd.DataFrame({"x": ["a"] * 18 + ["b"]}))).forgot_withheld
+    assert reloaded(Schema.infer(pd.DataFrame({"x": ["a"] * 18 + ["b"]}))).variables[0].withheld == ()
 
 
 @pytest.mark.parametrize("ordered", [False, True])

@@ -41,7 +41,6 @@ class Schema:
         rare: The threshold under which a label is withheld.
         person: The position of the identifier that tells which rows are about the same person.
         person_level: The name of the index level that tells it, where no column does.
-        forgot_withheld: Whether it was loaded from a file that left labels out, so that it cannot fill with them.
 
     >>> schema = Schema.infer(pd.DataFrame({"age": [31, None, 47], "sex": ["F", "M", None]}))
     >>> schema.encode(pd.DataFrame({"sex": ["M"], "age": [52]})).tolist()
@@ -53,7 +52,6 @@ class Schema:
     rare: int = 5
     person: int | None = None
     person_level: str | None = None
-    forgot_withheld: bool = False
 
     @classmethod
     def infer(cls, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None, rare: int = 5) -> "Schema":
@@ -90,8 +88,8 @@ class Schema:
     def encode(self, frame: pd.DataFrame) -> Floats:
         """The values of any rows with these columns. A gap or an unseen level is NaN."""
         values = np.empty((len(frame), len(self.variables)))
-        for variable, (codec, position) in enumerate(self._modelled_in(frame)):
-            values[:, variable] = codec.encode(frame.iloc[:, position])
+        for variable, (codec, _, series) in enumerate(self._modelled_in(frame)):
+            values[:, variable] = codec.encode(series)
         return values
 
     def encode_partial(self, frame: pd.DataFrame) -> Floats:
@@ -99,8 +97,7 @@ class Schema:
         found = self.layout.locate(frame.columns)
         for position, name in enumerate(names_of(frame.columns)):
             if position not in found.values():
-                names = [column.name for column in self.columns]
-                raise MissDiffError(f"There is no column {name!r}. {choose_from(name, names, 'columns')}")
+                raise MissDiffError(f"There is no column {name!r}. {choose_from(name, self.layout.names, 'columns')}")
         values = np.full((len(frame), len(self.variables)), np.nan)
         for index, position in found.items():
             series, column = frame.iloc[:, position], self.columns[index]
@@ -133,18 +130,21 @@ class Schema:
     def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
         filled = frame.copy()
-        for (codec, position), drawn in zip(self._modelled_in(frame), values.T, strict=True):
-            filled.isetitem(position, codec.fill(frame.iloc[:, position], drawn).set_axis(frame.index))
+        for (codec, position, series), drawn in zip(self._modelled_in(frame), values.T, strict=True):
+            if (cells := codec.fill(series, drawn)) is not series:
+                filled.isetitem(position, cells)
         return filled
 
-    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int]]:
+    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int, pd.Series]]:
+        """Each codec, with the position and the cells of its column in the frame."""
         found = self.layout.locate(frame.columns)
         if absent := [repr(self.columns[index].name) for index in self._codecs if index not in found]:
             raise MissDiffError(
                 f"The table lacks {len(absent)} of the model's columns: {notes.listing(absent)}. "
                 "Add each one; an empty column will be filled."
             )
-        return ((codec, found[index]) for index, codec in self._codecs.items())
+        cells = [series for _, series in frame.items()]
+        return ((codec, found[index], cells[found[index]]) for index, codec in self._codecs.items())
 
     def people(self, frame: pd.DataFrame) -> Indices | None:
         """A code for each row that is equal among the rows of one person, if an identifier repeats."""
@@ -176,8 +176,7 @@ class Schema:
     def to_json(self) -> dict[str, Any]:
         """Plain JSON that holds nothing withheld."""
         columns = tuple(replace(column, codec=column.codec.forgetting()) for column in self.columns)
-        forgot = any(variable.withheld for variable in self.variables)
-        return dict(portable.pack(replace(self, columns=columns, forgot_withheld=forgot)))
+        return dict(portable.pack(replace(self, columns=columns)))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Schema":

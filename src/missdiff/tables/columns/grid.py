@@ -1,5 +1,7 @@
 """The granularity of numbers: cents, whole numbers, multiples of 5."""
 
+from functools import cache
+
 import numpy as np
 
 from missdiff.tables.variable import Floats
@@ -52,7 +54,12 @@ def snap(numbers: Floats, step: float) -> Floats:
     if not step:
         return numbers
     # Adding zero turns -0.0 into 0.0.
-    return np.round(np.rint(numbers / step) * step, decimals_of(np.array([step])) or 0) + 0.0
+    return np.round(np.rint(numbers / step) * step, _decimals_of_step(step)) + 0.0
+
+
+@cache
+def _decimals_of_step(step: float) -> int:
+    return decimals_of(np.array([step])) or 0
 
 
 def widen(numbers: np.ndarray) -> Floats:

@@ -10,12 +10,13 @@ import pandas as pd
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns.layout import choose_from
 from missdiff.tables.columns.rarity import Rarity
-from missdiff.tables.columns.series import factorize, holds, put, spell, spread
+from missdiff.tables.columns.series import factorize, gaps_in, holds, put, spell, spread
 from missdiff.tables.variable import Floats, Indices, Variable
 
 OTHER = "(other)"
 MOST_LEVELS = 50_000
 _LUMPED_SHARE = 0.01
+_FEW_ROWS = 50  # are looked up faster than their distinct cells are found
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,21 @@ class Labels:
 
     def encode(self, series: pd.Series) -> Floats:
         """The codes, with NaN for a gap and for a label that training never saw."""
+        if len(series) <= _FEW_ROWS:
+            return self._look_up(series)
         positions, distinct = factorize(series)
-        codes = [self._codes.get(label, self._codes.get(spell(label), np.nan)) for label in distinct.tolist()]
-        return np.array([*codes, np.nan], dtype=np.float64)[positions]
+        return np.append(self._look_up(distinct), np.nan)[positions]
+
+    def _look_up(self, series: pd.Series) -> Floats:
+        codes = [
+            np.nan if pd.isna(label) is True else self._codes.get(label, self._codes.get(spell(label), np.nan))
+            for label in series.tolist()
+        ]
+        return np.array(codes, dtype=np.float64)
 
     def decode(self, values: Floats) -> pd.Series:
         """Synthetic cells. A withheld label comes out as "(other)", or as a gap if the dtype cannot hold that."""
-        return _cells(self._replacing_withheld(OTHER if self.shows_other else None), self.dtype, values)
+        return _Cells(self._replacing_withheld(OTHER if self.shows_other else None), self.dtype).of(values)
 
     @property
     def shows_other(self) -> bool:
@@ -103,9 +112,13 @@ class Labels:
 
     def fill(self, series: pd.Series, values: Floats) -> pd.Series:
         """The column with labels in its gaps, withheld ones included."""
-        rows = series.isna().to_numpy() & ~np.isnan(values)
-        dtype = self.dtype.categories.dtype if isinstance(self.dtype, pd.CategoricalDtype) else self.dtype
-        return put(series, rows, _cells(self.levels, dtype, values[rows])) if rows.any() else series
+        rows = gaps_in(series) & ~np.isnan(values)
+        return put(series, rows, self._fills.of(values[rows])) if rows.any() else series
+
+    @cached_property
+    def _fills(self) -> "_Cells":
+        categorical = isinstance(self.dtype, pd.CategoricalDtype)
+        return _Cells(self.levels, self.dtype.categories.dtype if categorical else self.dtype)
 
     def show(self, value: float) -> str:
         return OTHER if round(value) in self.variable.withheld else spell(self.levels[round(value)])
@@ -118,7 +131,7 @@ class Labels:
     def encode_condition(self, series: pd.Series) -> Floats:
         """As `encode`, for labels that synthetic rows are to hold. A withheld label is refused like an unknown one."""
         codes = self.encode(series)
-        refused = (np.isnan(codes) & series.notna().to_numpy()) | np.isin(codes, self.variable.withheld)
+        refused = (np.isnan(codes) & ~gaps_in(series)) | np.isin(codes, self.variable.withheld)
         if refused.any():
             raise self._no_such_level(spell(series[refused].iloc[0]))
         return codes
@@ -130,11 +143,16 @@ class Labels:
         return MissDiffError(f"Column {self.variable.name!r} has no level {text!r}{or_rare}. {advice}")
 
 
-def _cells(labels: tuple[Any, ...], dtype: Any, values: Floats) -> pd.Series:
-    known = np.array([label is not None for label in labels])
-    positions = np.append(np.where(known, np.cumsum(known) - 1, -1), -1)
-    cells = pd.Series([label for label in labels if label is not None], dtype=dtype)
-    return spread(cells, positions[np.nan_to_num(np.rint(values), nan=-1).astype(np.intp)])
+class _Cells:
+    """The cell for each code. A label that is None, and the code NaN, give a gap."""
+
+    def __init__(self, labels: tuple[Any, ...], dtype: Any) -> None:
+        known = np.array([label is not None for label in labels])
+        self._positions = np.append(np.where(known, np.cumsum(known) - 1, -1), -1)
+        self._cells = pd.Series([label for label in labels if label is not None], dtype=dtype)
+
+    def of(self, codes: Floats) -> pd.Series:
+        return spread(self._cells, self._positions[np.where(np.isnan(codes), -1, np.rint(codes)).astype(np.intp)])
 
 
 def _sorted(distinct: pd.Series) -> Indices:

@@ -4,6 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -28,9 +29,13 @@ class Layout:
             return pd.MultiIndex.from_arrays(self.levels, names=self.level_names)
         return self.levels[0].rename(self.level_names[0])
 
+    @cached_property
+    def names(self) -> list[str]:
+        return names_of(self.labels)
+
     def locate(self, labels: pd.Index) -> dict[int, int]:
         """For each of the table's columns that is among these labels, its position there."""
-        ours, theirs = names_of(self.labels), names_of(labels)
+        ours, theirs = self.names, names_of(labels.tolist())
         unlabelled = theirs == [str(position) for position in range(len(ours))] and not set(ours) & set(theirs)
         if ours == theirs or unlabelled:
             return {position: position for position in range(len(ours))}

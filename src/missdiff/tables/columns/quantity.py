@@ -86,11 +86,11 @@ class Quantity:
     def _tidy(self, values: Floats) -> Floats:
         """Draws lose their floating-point noise. A mean is rounded only where a fraction would be out of place."""
         step = self.variable.step
-        snapped = grid.snap(values, step)
         if isinstance(self.scale, Times):
-            return snapped
+            return grid.snap(values, step)
         if step >= 1 and step % 1 == 0:
             return np.rint(values) + 0.0
+        snapped = grid.snap(values, step)
         return np.where(np.abs(snapped - values) <= 1e-6 * step, snapped, values)
 
     def show(self, value: float) -> str:

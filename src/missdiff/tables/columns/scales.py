@@ -10,7 +10,7 @@ import pandas as pd
 from missdiff.errors import MissDiffError
 from missdiff.tables import cells
 from missdiff.tables.columns import grid
-from missdiff.tables.columns.series import as_text, holds, numpy_dtype, scatter
+from missdiff.tables.columns.series import as_floats, as_text, holds, numpy_dtype, scatter
 from missdiff.tables.variable import Flags, Floats
 
 _EXACT = 2**53
@@ -90,7 +90,7 @@ class Numbers:
             if narrow in (np.float32, np.float16):
                 numbers = grid.widen(series.to_numpy(dtype=narrow, na_value=np.nan))
             else:
-                numbers = series.to_numpy(dtype=np.float64, na_value=np.nan)
+                numbers = as_floats(series)
         else:
             texts = as_text(series)
             numbers = (self.spelling or cells.NumberSpelling()).parse(texts)
@@ -113,7 +113,7 @@ class Numbers:
             return pd.Series(decimals[codes], dtype=self.dtype)
         if self.cell == "int":
             return pd.Series(self._integers(np.rint(values)), dtype=self.dtype)
-        return pd.Series(values).astype(self.dtype)
+        return pd.Series(values, dtype=self.dtype)
 
     def for_filling(self, series: pd.Series) -> "Numbers":
         typed = self.spelling and holds(series) in ("number", "decimal") and series.notna().any()

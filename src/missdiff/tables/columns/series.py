@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from missdiff.errors import MissDiffError
-from missdiff.tables.variable import Flags, Indices
+from missdiff.tables.variable import Flags, Floats, Indices
 
 _OBJECTS = {
     "string": "text",
@@ -51,7 +51,7 @@ def holds(series: pd.Series) -> str:
         for content, names in _ARROW_TYPES.items():
             if any(getattr(pa.types, f"is_{name}")(dtype.pyarrow_dtype) for name in names):
                 return content
-    if pd.api.types.is_object_dtype(dtype):
+    if dtype.type is np.object_:
         observed = series.dropna()
         inferred = pd.api.types.infer_dtype(observed)
         if inferred in _OBJECTS:
@@ -70,10 +70,20 @@ def without_categories(series: pd.Series) -> pd.Series:
     return spread(pd.Series(series.cat.categories), series.cat.codes.to_numpy())
 
 
+def _array(series: pd.Series) -> Any:
+    """The array behind a series, unwrapped."""
+    return series.values if isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM" else series.array
+
+
 def factorize(series: pd.Series) -> tuple[Indices, pd.Series]:
     """A code for each row, -1 at a gap, and the distinct cells that the codes stand for."""
-    codes, distinct = pd.factorize(series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
+    codes, distinct = pd.factorize(_array(series))
     return codes, without_categories(pd.Series(distinct, dtype=series.dtype))
+
+
+def gaps_in(series: pd.Series) -> Flags:
+    """As `series.isna()`, without the cost of a second series."""
+    return np.asarray(pd.isna(_array(series)))
 
 
 def spell(label: Any) -> str:
@@ -103,6 +113,13 @@ def as_text(series: pd.Series) -> pd.Series:
     return spread(pd.Series([spell(label) for label in distinct], dtype=pd.StringDtype("pyarrow")), codes)
 
 
+def as_floats(series: pd.Series) -> Floats:
+    """A column of numbers as float64, with NaN for a gap."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return np.array(series.values, dtype=np.float64)
+    return np.asarray(series.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
 def numpy_dtype(dtype: Any) -> Any:
     """The NumPy dtype behind a nullable, Arrow-backed or sparse dtype of numbers."""
     return getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
@@ -127,7 +144,7 @@ def spread(cells: pd.Series, positions: Indices) -> pd.Series:
     """The cells at these positions, with a gap for -1."""
     if (positions < 0).any():
         cells = cells.astype(nullable(cells.dtype))
-    return pd.Series(cells.array.take(positions, allow_fill=True), dtype=cells.dtype)
+    return pd.Series(cells.array.take(positions, allow_fill=True), dtype=cells.dtype, copy=False)
 
 
 def scatter(cells: pd.Series, rows: Flags) -> pd.Series:
@@ -137,17 +154,27 @@ def scatter(cells: pd.Series, rows: Flags) -> pd.Series:
 
 def put(series: pd.Series, rows: Flags, cells: pd.Series) -> pd.Series:
     """A copy of the column with the cells in the flagged rows. Its dtype changes only if it cannot hold them."""
-    series = series.reset_index(drop=True)
+    index = series.index
     if isinstance(series.dtype, pd.SparseDtype):
         return put(series.sparse.to_dense(), rows, cells).astype(series.dtype)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        new = pd.Index(cells.dropna().unique(), tupleize_cols=False).difference(series.cat.categories, sort=False)
-        series = series.cat.add_categories(new) if len(new) else series
-    elif series.dtype not in (cells.dtype, object):
+        return pd.Series(_put_levels(series.array, rows, cells), index, copy=False)
+    if series.dtype not in (cells.dtype, object):
         series, cells = _agree(series, cells)
-    filled = series.array.copy()
-    filled[rows] = cells.array if cells.dtype == series.dtype else cells.to_numpy(dtype=object)
-    return pd.Series(filled, dtype=series.dtype)
+    filled = _array(series).copy()
+    filled[rows] = _array(cells) if cells.dtype == series.dtype else cells.to_numpy(dtype=object)
+    return pd.Series(filled, index, series.dtype, copy=False)
+
+
+def _put_levels(column: pd.Categorical, rows: Flags, cells: pd.Series) -> pd.Categorical:
+    """By way of the codes, since pandas takes half a millisecond to assign a label."""
+    positions, distinct = pd.factorize(_array(cells))
+    labels = list(distinct)
+    if new := [label for label in labels if label not in column.categories]:
+        column = column.add_categories(pd.Index(new, dtype=cells.dtype, tupleize_cols=False))
+    codes = column.codes.copy()
+    codes[rows] = np.array([*map(column.categories.get_loc, labels), -1])[positions]
+    return pd.Categorical.from_codes(codes, dtype=column.dtype, validate=False)
 
 
 def _agree(series: pd.Series, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
