@@ -1,0 +1,38 @@
+"""A first look at single cells, before their column's kind is known."""
+
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from missdiff.tables.cells.date_formats import SHORT_MONTHS
+from missdiff.tables.cells.gaps import GAPS_AMONG_VALUES
+from missdiff.tables.cells.numbers import number_pattern
+from missdiff.tables.cells.texts import Texts, distinct, factorize, match
+
+
+class Look(IntEnum):
+    """What a single cell looks like."""
+
+    GAP = 0
+    NUMBER = 1
+    DATE = 2
+    WORD = 3
+
+
+def looks(texts: Texts) -> NDArray[np.int8]:
+    """The Look of each cell. A bound such as <0.5 looks like a number."""
+    cells, positions = factorize(texts)
+    date = rf"(?i)\d+[-/.:]\d+[-/.:]\d.*|\d+:\d\d.*|\d{{4}}-\d\d|(?:\d+[-. /]*)?(?:{SHORT_MONTHS})[a-z]*[-, /]*\d.*"
+    patterns = [GAPS_AMONG_VALUES, f"[<>≤≥]?=? ?(?:{number_pattern('.')}|{number_pattern(',')})", date]
+    found = np.select([match(cells, pattern) for pattern in patterns], [Look.GAP, Look.NUMBER, Look.DATE], Look.WORD)
+    return found.astype(np.int8)[positions]
+
+
+def telling(texts: Texts) -> pa.Array:
+    """A few cells that say as much about whether a column holds numbers, and of what type, as all of them do."""
+    cells = distinct(texts)
+    cells = cells.filter(~match(cells, r"-?(?:0|[1-9]\d{0,14})"))
+    is_decimal = match(cells, r"-?\d+[.,]\d+")
+    return pa.concat_arrays([cells.filter(is_decimal)[:3], cells.filter(~is_decimal)[:30]])
