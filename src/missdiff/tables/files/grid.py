@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 
 from missdiff.errors import MissDiffError
 from missdiff.tables import cells
-from missdiff.tables.files.layout import HEAD_ROWS, Row, count_footer, find_layout
+from missdiff.tables.files.footer import FOOTER_ROWS, count_footer
+from missdiff.tables.files.layout import HEAD_ROWS, Row, find_layout
 from missdiff.tables.files.meanings import settle
 from missdiff.tables.files.ragged import UNKNOWN, find_breaks
 from missdiff.tables.files.source import Chunk, ReadOptions, Reservoir, Source, chunk_rows
 from missdiff.tables.variable import Flags
 
-_FOOTER_ROWS = 50
 _MOST_ODD_CELLS = 2_000
 _EMPTY = "Left aside as empty"
-_REMARK = "Left aside as a total, a note or the header again"
+_REMARK = "Left aside as a total, an average, a note or the header again"
 _SHORT = "Short of cells, and read with gaps in their place"
 _LONG = "Too long, and read without the empty cells at the end"
 
@@ -89,11 +89,11 @@ class GridSource(Source):
         first = self.layout.start
         rows = islice(self.read_rows(), first, None)
         # A footer must not be split between two blocks, so the last block is never a very short one.
-        ahead = list(islice(rows, _FOOTER_ROWS))
+        ahead = list(islice(rows, FOOTER_ROWS))
         while ahead:
             batch = ahead + list(islice(rows, chunk_rows(len(self.layout.names))))
-            ahead = list(islice(rows, _FOOTER_ROWS))
-            if len(ahead) < _FOOTER_ROWS:
+            ahead = list(islice(rows, FOOTER_ROWS))
+            if len(ahead) < FOOTER_ROWS:
                 batch, ahead = batch + ahead, []
             yield self._block(first, batch, is_last=not ahead)
             first += len(batch)
@@ -110,7 +110,7 @@ class GridSource(Source):
         if self.layout.is_unlike_data and (header := self.head[self.layout.header or 0]) in rows:
             is_remark[:] = [row == header for row in rows]
         if is_last:
-            is_remark[len(rows) - count_footer(rows[-_FOOTER_ROWS:], width) :] = True
+            is_remark[len(rows) - count_footer(rows, width) :] = True
         is_gap_row = ((lengths >= width) | (width == 1)) & (first + np.arange(len(rows)) < self._gap_rows_end)
         is_data = (is_filled | is_gap_row) & ~is_remark
         is_short = is_data & is_filled & (lengths < width - self._spare_cells())

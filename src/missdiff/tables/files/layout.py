@@ -1,6 +1,5 @@
-"""Where the table lies in a sheet of cells: titles above it, its header if it has one, and notes below it."""
+"""Where the table lies in a sheet of cells: the titles above it, and its header if it has one."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -19,7 +18,6 @@ Row: TypeAlias = Sequence[str]
 HEAD_ROWS = 200
 _MOST_TITLE_ROWS, _MOST_HEADER_ROWS = 20, 4
 _YEARS = list(map(str, range(1800, 2101)))
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計):?")
 
 
 @dataclass(frozen=True)
@@ -177,22 +175,3 @@ def _unique(titles: Sequence[str]) -> tuple[str, ...]:
         names[name] = None
         taken.add(name)
     return tuple(names)
-
-
-def count_footer(tail: Sequence[Row], width: int) -> int:
-    """How many of a sheet's last rows are a total, a footnote or the empty rows among these."""
-    contents = [[cell.strip() for cell in row if cell.strip()] for row in tail]
-    count, notes = 0, 0
-    for back, (row, content) in enumerate(zip(reversed(tail), reversed(contents), strict=True), start=1):
-        lone = width > 1 and len(content) == 1 and content[0] == row[0].strip()
-        total = width > 1 and bool(content and _TOTAL.fullmatch(content[0]))
-        if (lone and len(row) == 1) or (total and sum(content[0] in other for other in contents) == 1):
-            count, notes = back, 0
-        elif lone and " " in content[0]:
-            # A spreadsheet pads a footnote to full width. Only an empty row above tells it from a row of gaps.
-            notes += 1
-        elif content:
-            break
-        elif notes:
-            count, notes = back, 0
-    return count
