@@ -43,6 +43,21 @@ def test_codes_and_labels_are_neither_numbers_nor_dates(texts):
     assert cells.find_dates(texts, "x") is None
 
 
+@pytest.mark.parametrize(
+    ("texts", "are_codes"),
+    [
+        (["038.9", "250.01", "486"], True),
+        ([f"{code / 10:05.1f}" for code in range(11, 9999, 97)], True),
+        ([f"{reading / 10:05.1f}" for reading in range(11, 400, 2)], False),
+        (["03.5", "-02.5"], False),
+        (["008.6821", "151.2093"], False),
+        (["0.5", "0.25"], False),
+    ],
+)
+def test_a_leading_zero_before_decimals_is_a_code_unless_it_pads_a_reading(texts, are_codes):
+    assert (cells.find_numbers(texts, "x") is None) == are_codes
+
+
 @pytest.mark.parametrize("stray", ["<0.5", "inf", "#DIV/0!", "about 3"])
 def test_a_stray_among_numbers_is_named(stray):
     with pytest.raises(MissDiffError, match="'dose' holds numbers") as raised:

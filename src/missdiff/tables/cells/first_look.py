@@ -34,5 +34,5 @@ def telling(texts: Texts) -> pa.Array:
     """A few cells that say as much about whether a column holds numbers, and of what type, as all of them do."""
     cells = distinct(texts)
     cells = cells.filter(~match(cells, r"-?(?:0|[1-9]\d{0,14})"))
-    is_decimal = match(cells, r"-?\d+[.,]\d+")
+    is_decimal = match(cells, r"-?(?:0|[1-9]\d*)[.,]\d+")
     return pa.concat_arrays([cells.filter(is_decimal)[:3], cells.filter(~is_decimal)[:30]])

@@ -23,6 +23,7 @@ from missdiff.tables.cells.texts import (
 )
 from missdiff.tables.variable import Floats
 
+_FEW_READINGS = 20
 _SPACE = "[ \u00a0\u202f]"
 _THOUSANDS = {".": ",'’ \u00a0\u202f", ",": ".'’ \u00a0\u202f"}
 _CURRENCY = "[$€£¥₹]"
@@ -88,9 +89,25 @@ class NumberSpelling:
         return f"{'-' if number < 0 else ''}{self.prefix}{text}{self.suffix}"
 
 
-def is_code(texts: Texts) -> bool:
+def _is_code(cells: pa.Array) -> bool:
     """Whether reading the column as numbers would lose something: a leading zero or plus, or digits past int64."""
-    return bool(match(distinct(texts), r"0\d+|\+\d{8,}|\d{19}\d*").any())
+    if match(cells, r"0\d+|\+\d{8,}|\d{19}\d*").any():
+        return True
+    return bool(match(cells, r"0\d+\.\d+").any()) and not _are_padded_measurements(cells)
+
+
+def _are_padded_measurements(cells: pa.Array) -> bool:
+    """An instrument may pad 38.9 to 038.9, which is also a diagnosis.
+
+    Unlike codes, its readings have a sign or many decimals, or they all have the same decimals and lie close together.
+    """
+    if match(cells, r"[-+−]\d.*|\d+\.\d{3,}").any():
+        return True
+    for places in (1, 2):
+        readings = cells.filter(match(cells, rf"\d+\.\d{{{places}}}"))
+        if len(readings) > max(_FEW_READINGS, 0.95 * len(cells)):
+            return bool(np.median(np.diff(np.sort(readings.cast(pa.float64())))) < 3.5 / 10**places)
+    return False
 
 
 def decimal_marks(texts: Texts) -> list[str]:
@@ -117,7 +134,7 @@ def find_numbers(texts: Texts, name: str, decimal: str | None = None, doubted: s
     kind of the column. The other arguments are those of `spelling_of_numbers`.
     """
     cells = distinct(texts)
-    if not len(cells) or is_code(cells):
+    if not len(cells) or _is_code(cells):
         return None
     if not decimal_marks(cells):
         _refuse_strays(cells, name)
