@@ -35,6 +35,16 @@ PRIVATE = {
     "names in capitals on six visits": ("foo", np.repeat([name.upper() for name in NAMES], 6)),
     "names in lower case on six visits": ("pname", np.repeat([name.lower() for name in NAMES], 6)),
     "surnames under a French name": ("Nom", np.repeat(SURNAMES, 6)),
+    **{
+        f"surnames under {header}": (header, np.repeat(SURNAMES, 30))
+        for header in (
+            *("Prénom", "NACHNAME", "nom_patient", "Nom de famille", "nombre_completo", "Nombre y apellidos"),
+            *("name of patient", "Patientenname", "Imię", "ФИО", "Имя", "姓名", "성명", "paciente"),
+        )
+    },
+    "names with particles": ("foo", np.repeat([name.replace(" ", " María de la ") for name in NAMES], 6)),
+    "serial codes on six visits": ("c7", np.repeat([f"P{number:04}" for number in range(50)], 6)),
+    "a few subjects' codes": ("c7", np.repeat(["SUBJ-001", "SUBJ-002", "SUBJ-007"], 100)),
     "streets on six visits": ("foo", np.repeat([f"{number} Old Mill Road" for number in range(50)], 6)),
     "lines of an address": ("address_line_2", np.repeat([f"Flat {number}" for number in range(50)], 6)),
     "names as a categorical": ("foo", pd.Categorical(np.repeat(NAMES, 6))),
@@ -66,6 +76,10 @@ PUBLIC = {
     "countries": ("country_name", np.repeat(NAMES, 6)),
     "hospitals": ("hospital", np.repeat(np.arange(30), 10)),
     "countries in one word": ("countryname", np.repeat(NAMES, 6)),
+    "a count in French": ("nombre_de_patient", RNG(0).integers(1, 90, N)),
+    "towns under a French name": ("nom de la commune", np.repeat(NAMES, 6)),
+    "stores": ("store", np.repeat([f"S{number:03}" for number in range(50)], 6)),
+    "diagnoses": ("c7", np.repeat([f"{letter}{number}" for letter in "EIJ" for number in range(100, 120)], 6)),
     "a flag": ("phone", ["yes", "no"] * 5),
     "long answers": ("foo", ["I agree with this very much", "I do not agree with this"] * 150),
     "thousands of levels": ("tailnum", [f"N{i % 3000}UA" for i in range(20_000)]),

@@ -5,6 +5,7 @@ the user is told how to get back; learning an identifier leaks it. So doubt coun
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +23,22 @@ def _words(text: str) -> frozenset[str]:
 
 _PEOPLE = _words(
     "patient pat pt subject subj usubj person individual customer cust client user participant member employee emp "
-    "student respondent passenger applicant donor guest"
+    "student respondent passenger applicant donor guest "
+    "paciente paziente patienten patientin proband persona personne pessoa cliente kunde kunden klant usuario "
+    "utilisateur utente mitarbeiter empleado alumno eleve teilnehmer"
 )
-_ROLES = _words("doctor physician nurse surgeon owner author manager agent driver teacher contact mother father child")
-_PERSONAL_NAMES = _words("surname forename fname lname vorname nachname prenom apellido apellidos cognome")
-_NAMES = _words("name nom nombre nome naam")
-_NAME_PARTS = _words("first last full middle given family maiden nick")
+_ROLES = _words(
+    "doctor physician nurse surgeon owner author manager agent driver teacher contact mother father child "
+    "arzt medecin medico"
+)
+_PERSONAL_NAMES = _words(
+    "surname forename fname lname vorname nachname familienname geburtsname prenom prenoms apellido apellidos cognome "
+    "sobrenome voornaam achternaam fornamn efternamn fornavn efternavn etternavn etunimi sukunimi imie nazwisko "
+    "prijmeni soyad фамилия отчество фио 姓名 氏名 성명"
+)
+_NAMES = _words("name nom noms nombre nombres nome naam navn namn nimi jmeno имя 名字 名前 이름")
+_NAME_PARTS = _words("first last full middle given family maiden nick famille complet completo naissance")
+_LINKS = _words("de del du des da do di la le y e et und en the")
 _PERSONAL_DATA = _words("ssn mrn nhs passport iban email mail phone telephone tel mobile fax address addr login")
 _KEYS = _words("id uid uuid guid identifier key seqn pid eid rownames")
 _NUMBERED = _words("no nr num number nbr code ref")
@@ -38,7 +49,8 @@ _RECORDS = _words(
 _THINGS = _words(
     "country city town state region county province district area zone neighbourhood neighborhood species breed "
     "product item brand model make drug category class type group color colour day month weekday department "
-    "station airport carrier airline team language currency variable test plan job title"
+    "station airport carrier airline team language currency variable test plan job title flight store site sku "
+    "pais pays ciudad ville commune municipio provincia producto produit prodotto produto"
 )
 _MEASURES = _words(
     "x y z t age year yr month week day days hour minute second time timestamp date epoch step rank count total sum "
@@ -56,7 +68,9 @@ _PERSONAL_PATTERNS = {
     "network addresses": r"(?:\d{1,3}\.){3}\d{1,3}",
 }
 _CAPITALISED = r"\p{Lu}[\p{L}'’-]*\p{L}"
-_FULL_NAME = rf"(?:\p{{Lu}}\p{{Ll}}*\. )?{_CAPITALISED},?(?: \p{{Lu}}\.?)?(?: {_CAPITALISED}){{1,2}}"
+_PARTICLE = r"(?: (?:de|del|da|dos|di|du|la|le|van|von|der|den)){0,2}"
+_FULL_NAME = rf"(?:\p{{Lu}}\p{{Ll}}*\. )?{_CAPITALISED},?(?: \p{{Lu}}\.?)?(?:{_PARTICLE} {_CAPITALISED}){{1,3}}"
+_SERIAL = r"^(?P<prefix>\pL+)[-_ ]?\d{3,}$"
 
 # This many levels, each on this many rows, are sites or treatment arms, whatever the column is called.
 _FEW_LEVELS, _MANY_ROWS = 20, 20
@@ -82,22 +96,31 @@ def words_in(name: str) -> list[str]:
     (['patient', 'id'], ['record', 'no'], ['user', 'id'], ['paid'])
     """
     words: list[str] = []
-    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
+    unaccented = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)))
+    for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+", unaccented)):
         joined = re.fullmatch(r"(.+?)(id|no|nr|num|number|name)", word)
         compound = joined and (joined[1] in _PEOPLE | _RECORDS or (joined[2] == "name" and word not in _PERSONAL_NAMES))
         words += joined.groups() if joined and compound else [word]
     return words
 
 
+def _name_last(words: list[str]) -> list[str]:
+    """Put "nom du patient" and "name of patient" in the order of "patient name"."""
+    if len(words) < 2 or words[0] not in _NAMES | _PERSONAL_NAMES:
+        return words
+    rest = [word for word in words[1:] if word not in _LINKS | {"of"}]
+    return [*rest, words[0]] if set(rest) <= _PEOPLE | _ROLES | _NAME_PARTS | _PERSONAL_NAMES | _THINGS else words
+
+
 def names_people(name: str) -> bool:
     """Whether an identifier of this name stands for the person whom a row is about."""
-    words = set(words_in(name))
-    return bool(words & (_PEOPLE | _PERSONAL_NAMES | _PERSONAL_DATA)) or words - _NAME_PARTS == {"name"}
+    words = set(words_in(name)) - _LINKS - _NAME_PARTS
+    return bool(words & (_PEOPLE | _PERSONAL_NAMES | _PERSONAL_DATA)) or (len(words) == 1 and words <= _NAMES)
 
 
 def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> Verdict | None:
     """Judge a column of text or whole numbers by its name, as far as its distinct values bear the name out."""
-    words = words_in(name)
+    words = _name_last(words_in(name))
     if not words or set(words[:-1]) & _COUNTS_AND_FLAGS or _is_flag(distinct):
         return None
     *_, before, last = "", *words
@@ -108,7 +131,7 @@ def by_name(name: str, distinct: pd.Series, observed: int, *, textual: bool) -> 
     long = textual or distinct.min() >= 10_000
     if before in _PEOPLE and last in _KEYS | _NUMBERED:
         found = True
-    elif last in _PERSONAL_NAMES or (last == "name" and before in _PEOPLE | _ROLES | _NAME_PARTS):
+    elif last in _PERSONAL_NAMES or (last in _NAMES and before in _PEOPLE | _ROLES | _NAME_PARTS | _PERSONAL_NAMES):
         found = textual
     elif last in _NAMES:
         found = textual and before not in _THINGS and (not handful or _look_like_names(distinct))
@@ -148,8 +171,13 @@ def by_labels(name: str, distinct: pd.Series, observed: int) -> Verdict | None:
     if (seldom_repeats and levels > _FEW_LEVELS) or (levels >= 0.9 * observed and levels >= 8):
         return Verdict("identifier", f"{levels:,} different values in {observed:,} cells")
     few_rows_each = levels >= 8 and observed < _MANY_ROWS * levels
-    if (few_rows_each or levels == observed) and _look_like_names(distinct) and not _THINGS & set(words_in(name)):
+    if _THINGS & set(words_in(name)):
+        return None
+    if (few_rows_each or levels == observed) and _look_like_names(distinct):
         return Verdict("identifier", "it looks like people's names")
+    prefix = _serial_prefix(distinct)
+    if prefix and (prefix.lower() in _PEOPLE or (few_rows_each and levels > _FEW_LEVELS)):
+        return Verdict("identifier", "serial numbers behind one prefix")
     return None
 
 
@@ -194,6 +222,12 @@ def _share_matching(texts: pa.Array, pattern: str) -> float:
 
 def _look_like_names(distinct: pd.Series) -> bool:
     return _share_matching(_some(distinct), _FULL_NAME) >= 0.8
+
+
+def _serial_prefix(distinct: pd.Series) -> str | None:
+    """The letters before the number in codes such as P0173, if all the codes have the same."""
+    prefixes = pc.unique(pc.struct_field(pc.extract_regex(_some(distinct), _SERIAL), "prefix"))
+    return prefixes[0].as_py() if len(prefixes) == 1 else None
 
 
 def _is_flag(distinct: pd.Series) -> bool:
