@@ -9,6 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from missdiff.errors import MissDiffError
+from missdiff.tables.columns.precision import Precision
 from missdiff.tables.schema import Schema
 
 RNG = np.random.default_rng
@@ -95,6 +96,22 @@ def test_the_step_of_numbers(cells, step):
     assert schema_of(cells).variables[0].step == step
 
 
+@pytest.mark.parametrize(
+    ("observed", "drawn", "rounded"),
+    [
+        ([0.42, 0.75, 28.5, 40.5, *range(1, 80)], [0.613, 3.4, 64.61, 100.2], [0.61, 3, 65, 100]),
+        ([float(f"{x:.3g}") for x in np.geomspace(0.1, 900, 200)], [0.12345, 12.345, 123.45], [0.123, 12.3, 123]),
+        ([40.0] * 5000 + [*PRICES], [41.234], [41.23]),
+        ([*PRICES, 5000.0], [4321.987], [4321.99]),
+        ([*np.arange(100) / 10, np.pi], [3.21987, -3.21987, 0], [3.2, -3.2, 0]),
+        (RNG(0).normal(size=100), [np.pi / 7], [np.pi / 7]),
+        ([0.0, 0.0], [0.25], [0.25]),
+    ],
+)
+def test_a_draw_gets_the_decimals_of_the_values_near_it(observed, drawn, rounded):
+    assert Precision.of(np.array(observed)).round(np.array(drawn)).tolist() == rounded
+
+
 def test_only_values_that_repeat_make_a_support():
     assert schema_of([1, 2, 7] * 10).variables[0].support == (1, 2, 7)
     assert schema_of(RNG(0).integers(20, 35, 19)).variables[0].support == ()
@@ -171,6 +188,7 @@ def test_an_ordered_category_counts_in_its_own_order():
     [
         (["01234", "90210", "10115"] * 9, "category"),
         ([str(zip_code) for zip_code in range(90_100, 90_140)] * 3, "category"),
+        (["038.9", "250.01", "401.9"] * 9, "category"),
         (["1", "2", "3"] * 9, "category"),
         (["0", "1", "2", "3+"] * 9, "category"),
         ([str(n) for n in range(40)] * 3, "whole number"),

@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from missdiff.tables.variable import Floats
+from missdiff.tables.variable import Flags, Floats
 
-_MOST_DECIMALS = 9
+MOST_DECIMALS = 9
 # Beyond this, a float64 has too few digits after the point to show whether it lies on a grid.
 _LARGEST_MULTIPLE = 1e13
 _TOLERANCE = 4e-16
@@ -18,18 +18,19 @@ _ODDS = 1_000
 def decimals_of(numbers: Floats) -> int | None:
     """The fewest decimals that write all these finite numbers, or None if they have full precision."""
     few = numbers[:: max(1, len(numbers) // _FIRST_LOOK)]
-    for decimals in range(_MOST_DECIMALS + 1):
-        if _has_decimals(few, decimals) and _has_decimals(numbers, decimals):
+    for decimals in range(MOST_DECIMALS + 1):
+        if have_decimals(few, decimals).all() and have_decimals(numbers, decimals).all():
             return decimals
     return None
 
 
-def _has_decimals(numbers: Floats, decimals: int) -> bool:
+def have_decimals(numbers: Floats, decimals: int) -> Flags:
+    """Whether so many decimals write each of these finite numbers."""
     if decimals == 0:
-        return bool((numbers == np.rint(numbers)).all())
-    if np.abs(numbers).max() > _LARGEST_MULTIPLE / 10**decimals:
-        return False
-    return bool((np.abs(np.round(numbers, decimals) - numbers) <= _TOLERANCE * np.abs(numbers)).all())
+        return np.asarray(numbers == np.rint(numbers))
+    sizes = np.abs(numbers)
+    judged = np.minimum(sizes, _LARGEST_MULTIPLE / 10**decimals)
+    return np.asarray(np.abs(np.round(judged, decimals) - sizes) <= _TOLERANCE * judged)
 
 
 def step_of(distinct: Floats) -> float:
