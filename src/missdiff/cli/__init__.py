@@ -1,5 +1,7 @@
 """The `missdiff` command."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -11,10 +13,14 @@ from missdiff.cli.console import printable
 from missdiff.errors import MissDiffError
 
 _USER_MISTAKE = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
     """Run the command line, as the whole process."""
+    # A quarter of a short run would go on searching the libraries' objects for cycles, at import and again at exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
