@@ -12,25 +12,23 @@ import pyarrow as pa
 from missdiff.errors import MissDiffError, import_extra
 from missdiff.model import MissDiff
 from missdiff.settings import Seed, check_count, make_rng
+from missdiff.tables.files.source import SAMPLE_CELLS, SAMPLE_ROWS
 from missdiff.tables.frames import Container, to_pandas
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-MOST_ROWS = 200_000
-MOST_CELLS = 20_000_000
 ROWS_PER_BLOCK = 20_000
 
 
 def fit(frame: "DataFrame", *, rows: int | None = None, random_state: Seed = None, **options: Any) -> MissDiff:
     """Learn from a uniform sample of about `rows` rows, by default 200,000. The `options` are those of `MissDiff`."""
     _check_frame(frame)
-    rows = min(MOST_ROWS, MOST_CELLS // max(len(frame.columns), 1)) if rows is None else rows
+    rows = _default_rows(frame) if rows is None else rows
     check_count("rows", rows, least=1)
     # Executors may have no GPU, whatever the driver has.
     model = MissDiff(random_state=random_state, **{"device": "cpu", **options})
-    total, seed = frame.count(), int(make_rng(random_state).integers(2**31))
-    return model.fit((frame if total <= rows else frame.sample(fraction=rows / total, seed=seed)).toArrow())
+    return model.fit(_collect(frame, rows))
 
 
 def impute(model: MissDiff, frame: "DataFrame", *, point: bool = False, random_state: Seed = None) -> "DataFrame":
@@ -58,14 +56,23 @@ def sample(
     *,
     given: Mapping[str, Any] | None = None,
     gaps: bool = False,
+    real: "DataFrame | None" = None,
     random_state: Seed = None,
 ) -> "DataFrame":
-    """`n` synthetic rows, as by `MissDiff.sample`. A seed gives the same rows on any number of executors."""
+    """`n` synthetic rows, as by `MissDiff.sample`. A seed gives the same rows on any number of executors.
+
+    `real` is the frame that `fit` was given. No unique row that the model learned from is then copied.
+    """
     check_count("The number of rows", n, least=0)
     if given is not None and not isinstance(given, Mapping):
         raise MissDiffError('On Spark, given must be one value per column, as in given={"sex": "F"}.')
     types = import_extra("pyspark.sql.pandas.types", "spark")
-    example = _as_arrow(model.sample(1, given=given, random_state=0))
+    learned_from = None
+    if real is not None:
+        _check_frame(real)
+        # A sample's size varies, and a larger one holds all the rows of a smaller one.
+        learned_from = _collect(real, max(_default_rows(real), math.ceil(1.05 * model.rows_)))
+    example = _as_arrow(model.sample(1, given=given, real=learned_from, random_state=0))
     fields = [field.with_nullable(True) for field in example.schema]
     schema = types.from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True)
     packed, seed, size = pickle.dumps(model), _draw_seed(random_state), ROWS_PER_BLOCK
@@ -74,7 +81,9 @@ def sample(
     def make(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for start in (block * size for batch in batches for block in batch.column(0).to_pylist()):
             count, rng = min(size, n - start), _stream(seed, start)
-            rows = _unpack(packed).sample(count, given=given, gaps=gaps, random_state=rng, start=start)
+            rows = _unpack(packed).sample(
+                count, given=given, gaps=gaps, real=learned_from, random_state=rng, start=start
+            )
             # Spark's times stop at microseconds.
             yield from _as_arrow(rows).cast(arrow_schema, safe=False).to_batches()
 
@@ -86,6 +95,16 @@ def _check_frame(frame: Any) -> None:
         raise MissDiffError(
             f"Expected a Spark DataFrame, but got {type(frame).__name__}. Use MissDiff itself for that."
         )
+
+
+def _default_rows(frame: "DataFrame") -> int:
+    return min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(frame.columns), 1))
+
+
+def _collect(frame: "DataFrame", rows: int) -> pa.Table:
+    """A uniform sample of about `rows` rows. Its seed is fixed, so that `sample` finds the rows that `fit` took."""
+    total = frame.count()
+    return (frame if total <= rows else frame.sample(fraction=rows / total, seed=0)).toArrow()
 
 
 def _draw_seed(random_state: Seed) -> int:

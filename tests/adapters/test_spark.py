@@ -116,6 +116,21 @@ def test_synthetic_rows_keep_the_schema_and_never_repeat(spark, frame, model, mo
     assert abs(rows.x.mean()) < 0.25
 
 
+def test_no_row_that_was_learned_from_a_long_frame_is_copied(spark, monkeypatch):
+    answers = pd.DataFrame(np.random.default_rng(0).choice(list("abcd"), (2000, 9))).add_prefix("q")
+    frame, learned, fit = spark.createDataFrame(pa.table(answers)), [], MissDiff.fit
+    monkeypatch.setattr(missdiff.spark, "SAMPLE_ROWS", 300)
+    monkeypatch.setattr(MissDiff, "fit", lambda model, rows: learned.append(rows) or fit(model, rows))
+    model = missdiff.spark.fit(frame, rows=600, effort=0.05, random_state=1)
+    unique = learned[0].to_pandas().merge(answers.drop_duplicates(keep=False))
+    unchecked, checked = (
+        missdiff.spark.sample(model, spark, 10_000, real=real, random_state=2).toArrow().to_pandas()
+        for real in (None, frame)
+    )
+    assert len(unchecked.merge(unique)) > 10
+    assert (len(checked), len(checked.merge(unique))) == (10_000, 0)
+
+
 def test_a_model_of_a_pandas_frame_samples_on_spark(spark):
     rng = np.random.default_rng(0)
     days = pd.date_range("2020", periods=200, unit="ns")

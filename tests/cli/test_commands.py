@@ -3,9 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from missdiff import MissDiff
 from missdiff._version import __version__
 
 
@@ -78,6 +80,20 @@ def test_synthesize_a_long_sorted_folder_from_a_sample(missdiff, monkeypatch):
     assert "uniform sample of 200 rows" in result.err
     assert (len(made), made["score"].dtype) == (1200, "int64")
     assert (made["part"] == "a").mean() == pytest.approx(0.5, abs=0.12)
+
+
+def test_sample_copies_no_row_that_fit_took_from_a_long_file(missdiff, monkeypatch):
+    answers = pd.DataFrame(np.random.default_rng(0).choice(list("abcd"), (3000, 9))).add_prefix("q")
+    answers.to_csv("long.csv", index=False)
+    learned, fit = [], MissDiff.fit
+    monkeypatch.setattr("missdiff.tables.files.source.SAMPLE_ROWS", 600)
+    monkeypatch.setattr(MissDiff, "fit", lambda model, rows: learned.append(rows) or fit(model, rows))
+    missdiff("fit", "long.csv", "-o", "long.missdiff", "--effort", 0.05, "--seed", 1)
+    missdiff("sample", "long.missdiff", "-o", "unchecked.csv", "-n", 10_000, "--seed", 2)
+    missdiff("sample", "long.missdiff", "-o", "checked.csv", "-n", 10_000, "--seed", 2, "--real", "long.csv")
+    unique = learned[0].drop_duplicates(keep=False)
+    assert len(cells("unchecked.csv").merge(unique)) > 10
+    assert cells("checked.csv").merge(unique).empty
 
 
 def test_copies_are_stacked_below_the_table_with_na_for_its_gaps(missdiff, patients):

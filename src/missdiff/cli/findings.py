@@ -12,7 +12,7 @@ from missdiff.tables.inspection import Inspection, inspect_table
 
 def show_findings(data: Path, reading: Reading, understanding: Understanding, as_json: bool) -> None:
     """Inspect a file, and print the result on standard output."""
-    source = open_input(data, reading, understanding.kinds, seed=0)
+    source = open_input(data, reading, understanding.kinds)
     found = inspect_table(source, columns=understanding.kinds, **understanding.arguments())
     print(json.dumps(found.to_json(), indent=2) if as_json else printable(_as_text(data, found)))
 

@@ -12,9 +12,7 @@ from missdiff.tables.schema import Schema
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def open_input(
-    path: Path, reading: Reading, kinds: dict[str, str], seed: int | None, schema: Schema | None = None
-) -> Source:
+def open_input(path: Path, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> Source:
     """Open a file. With the `schema` of a saved model, each column is read as the model met it."""
     columns = schema.descriptions() if schema else []
     options = ReadOptions(
@@ -27,7 +25,9 @@ def open_input(
         header_row=reading.header_row,
         sheet=reading.sheet,
         learned={column.name: _as_learned(column) for column in columns if column.kind != "empty"},
-        seed=seed,
+        # Every command takes the same sample of a long file, so that sample --real and report see the rows that fit
+        # learned from, and an imputed copy lines up with its table.
+        seed=0,
     )
     return open_table(path, options)
 

@@ -30,7 +30,7 @@ class Job:
 
     def read(self, data: Path, model: MissDiff | None = None) -> Source:
         """Open a file and say how it was read."""
-        source = open_input(data, self.reading, self.understanding.kinds, self.seed, model.schema_ if model else None)
+        source = open_input(data, self.reading, self.understanding.kinds, model.schema_ if model else None)
         shape = f"{counted(source.rows, 'row')} and {counted(source.sample.shape[1], 'column')}"
         self.console.say("\n".join([f"Read {shape} from {data}.", *source.notes]))
         for suspect in suspected_codes(source.sample)[:_CODES_SHOWN]:

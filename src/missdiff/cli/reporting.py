@@ -45,17 +45,14 @@ def report_on(
 ) -> None:
     """Report on a file. `others` holds its synthetic, imputed and holdout files, and `options` go to `report`."""
     refuse_overlap([output], [data, saved, *others.values()])
-    # Under one seed, files of the same length give samples of the same rows, which an imputed copy needs.
-    job = replace(job, seed=job.seed or 0)
     with open_report(job, output) as write_report:
         model = job.load(saved) if saved else None
         source = job.read(data, model)
         schema = model.schema_ if model else Schema.infer(source.sample, job.kinds(source))
         # Another tool may have written these, in a layout and dialect of its own.
         reading = replace(job.reading, delimiter=None, encoding=None, header_row=None, sheet=None)
-        tables = {role: open_input(path, reading, {}, job.seed, schema).sample for role, path in others.items() if path}
+        tables = {role: open_input(path, reading, {}, schema).sample for role, path in others.items() if path}
         if not model:
             options |= {"columns": job.kinds(source), **job.understanding.arguments()}
-        write_report(
-            source.sample, **tables, model=model, title=f"Report on {data.name}", random_state=job.seed, **options
-        )
+        options |= {"title": f"Report on {data.name}", "random_state": job.seed or 0}
+        write_report(source.sample, **tables, model=model, **options)
