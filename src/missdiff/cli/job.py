@@ -12,7 +12,7 @@ from missdiff.errors import MissDiffError
 from missdiff.model import MissDiff
 from missdiff.tables.columns.notes import counted
 from missdiff.tables.files import Source, formats, refuse_overlap
-from missdiff.tables.inspection import lookalike_labels, suspected_codes
+from missdiff.tables.suspects import lookalike_labels, suspected_codes
 
 _CODES_SHOWN = 3
 

@@ -1,7 +1,6 @@
 """A table's columns, and the two directions between its cells and the matrix of values."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,22 +12,20 @@ from missdiff.errors import MissDiffError
 from missdiff.tables.cells import DateSpelling, NumberSpelling
 from missdiff.tables.columns import notes, portable
 from missdiff.tables.columns.column import Column
-from missdiff.tables.columns.guess import KINDS, Guess, guess
-from missdiff.tables.columns.identifiers import names_people
+from missdiff.tables.columns.guess import KINDS, guess
 from missdiff.tables.columns.labels import Labels
 from missdiff.tables.columns.layout import Layout, choose_from, names_of
+from missdiff.tables.columns.people import find_person, find_person_level, person_codes
 from missdiff.tables.columns.placeholders import Placeholders
 from missdiff.tables.columns.quantity import Quantity
 from missdiff.tables.columns.rarity import Rarity
 from missdiff.tables.columns.scales import Numbers, Periods
-from missdiff.tables.columns.series import factorize, holds
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats, Indices, Variable
 
 __all__ = ["KINDS", "MOST_COLUMNS", "Schema"]
 
 MOST_COLUMNS = 5_000
-_FEWEST_UNNAMED_PEOPLE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +58,8 @@ class Schema:
         declared = _declared_kinds(frame.columns, names, columns or {})
         cells = [series for _, series in frame.items()]
         guesses = [guess(*column) for column in zip(names, cells, declared, strict=True)]
-        keys = {at: cells[at] for at, found in enumerate(guesses) if _is_key(names[at], cells[at], found)}
-        person = _find_person(keys, names)
-        level = _find_person_level(frame.index) if person is None else None
+        person = find_person(names, cells, guesses)
+        level = find_person_level(frame.index) if person is None else None
         schema = cls((), Layout.of(frame.columns), rare, person, level)
         rarity = Rarity(rare, schema.people(frame))
         learned = [Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True)]
@@ -149,9 +145,9 @@ class Schema:
     def people(self, frame: pd.DataFrame) -> Indices | None:
         """A code for each row that is equal among the rows of one person, if an identifier repeats."""
         if self.person_level is not None and self.person_level in frame.index.names:
-            return _people(frame.index.get_level_values(self.person_level).to_series())
+            return person_codes(frame.index.get_level_values(self.person_level).to_series())
         position = None if self.person is None else self.layout.locate(frame.columns).get(self.person)
-        return None if position is None else _people(frame.iloc[:, position])
+        return None if position is None else person_codes(frame.iloc[:, position])
 
     def show(self, variable_index: int, value: float) -> str:
         """A value as the user spells it. A withheld label shows as "(other)"."""
@@ -225,32 +221,6 @@ def _declared_kinds(labels: pd.Index, names: list[str], columns: Mapping[Any, st
     return [kinds.get(name, kinds.get(str(label))) for name, label in zip(names, labels, strict=True)]
 
 
-def _is_key(name: str, series: pd.Series, found: Guess) -> bool:
-    """An identifier that the user has left out of the model still tells which rows are one person's."""
-    if found.kind in ("ignored", "text"):
-        with suppress(MissDiffError):
-            found = guess(name, series)
-    return found.kind == "identifier"
-
-
-def _find_person(identifiers: dict[int, pd.Series], names: list[str]) -> int | None:
-    """The finest identifier that repeats. Where some are named after people, only those count."""
-    personal = {index: series for index, series in identifiers.items() if names_people(names[index])}
-    candidates = {index: series for index, series in (personal or identifiers).items() if holds(series) != "nested"}
-    counts = {index: series.nunique() for index, series in candidates.items()}
-    # Three values under a name such as "doctor" group the rows, but are not the people whom they are about.
-    fewest = 1 if personal else _FEWEST_UNNAMED_PEOPLE
-    repeating = [index for index, series in candidates.items() if fewest <= counts[index] < series.count()]
-    return max(repeating, key=counts.__getitem__, default=None)
-
-
-def _find_person_level(index: pd.Index) -> str | None:
-    """A level of the index that is named after people, and repeats."""
-    named = [name for name in index.names if isinstance(name, str) and names_people(name)]
-    unambiguous = [name for name in named if named.count(name) == 1]
-    return next((name for name in unambiguous if not index.get_level_values(name).is_unique), None)
-
-
 def _unlisting_withheld(columns: list[Column]) -> tuple[Column, ...]:
     """Columns may share a categorical dtype, in which one would list a label that another withholds."""
     labels = {at: column.codec for at, column in enumerate(columns) if isinstance(column.codec, Labels)}
@@ -259,9 +229,3 @@ def _unlisting_withheld(columns: list[Column]) -> tuple[Column, ...]:
         replace(column, codec=labels[at].unlisting(withheld)) if at in labels else column
         for at, column in enumerate(columns)
     )
-
-
-def _people(identifier: pd.Series) -> Indices:
-    """Codes from 0 up. A row without an identifier is a person of its own."""
-    codes, distinct = factorize(identifier)
-    return np.where(codes < 0, len(distinct) + np.cumsum(codes < 0) - 1, codes).astype(np.intp)

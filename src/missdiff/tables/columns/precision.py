@@ -30,7 +30,7 @@ class Precision:
 
     @classmethod
     def of(cls, numbers: Floats) -> "Precision":
-        """The precision of these finite numbers."""
+        """The precision of these finite numbers. Where none is finer than usual, it is one that rounds nothing."""
         values, counts = np.unique(numbers[numbers != 0], return_counts=True)
         if not len(values):
             return cls()
@@ -42,7 +42,7 @@ class Precision:
             # A few values may be round by chance, so they can only ask for more decimals than the column has.
             few = near.sum() < _ENOUGH_VALUES
             decimals.append(int(needed[near].max(initial=overall)) if few else _usual(needed[near], counts[near]))
-        return cls(int(orders.min()), tuple(decimals))
+        return cls(int(orders.min()), tuple(decimals)) if min(decimals) < needed.max() else cls()
 
     def round(self, numbers: Floats) -> Floats:
         """The numbers with the decimals of their order of magnitude."""
@@ -58,4 +58,5 @@ def _usual(needed: Indices, counts: Indices) -> int:
 
 
 def _order_of(numbers: Floats) -> Indices:
-    return np.floor(np.log10(np.clip(np.abs(np.nan_to_num(numbers)), 1e-12, 1e16))).astype(np.intp)
+    sizes = np.clip(np.abs(np.nan_to_num(numbers)), 1e-12, 1e16)
+    return np.asarray(np.floor(np.log10(sizes)), dtype=np.intp)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from missdiff.tables import cells
 from missdiff.tables.columns.scales import refuse_unread
-from missdiff.tables.columns.series import as_text, holds, to_arrow
+from missdiff.tables.columns.series import as_text, gaps_in, holds, to_arrow
 from missdiff.tables.variable import Floats
 
 DAY = 86_400
@@ -98,7 +98,7 @@ class Times:
         return " ".join(str(part) for part in parts if part)
 
     def read(self, series: pd.Series, name: str) -> Floats:
-        if series.isna().all():
+        if gaps_in(series).all():
             return np.full(len(series), np.nan)
         if holds(series) == self.content:
             # Arrow would cut Timedelta objects to microseconds.

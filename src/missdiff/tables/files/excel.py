@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from missdiff.errors import MissDiffError, import_extra
+from missdiff.tables.columns.series import spell
 from missdiff.tables.files.grid import GridSource
 from missdiff.tables.files.layout import Row
 from missdiff.tables.files.source import Chunk, ReadOptions, reading
@@ -45,7 +46,7 @@ class ExcelSource(GridSource):
             )
 
     def read_rows(self) -> Iterator[Row]:
-        return (list(map(_as_text, row)) for row in self._values)
+        return (list(map(spell, row)) for row in self._values)
 
     def to_frame(self, table: pa.Table) -> pd.DataFrame:
         """Also gives a column of dates, times or booleans back its type."""
@@ -69,12 +70,8 @@ class ExcelSource(GridSource):
         if name not in self._types:
             position = self.layout.names.index(name)
             values = {(type(row[position]), row[position]) for row in self._values[self.layout.start : self.data_end]}
-            self._types[name] = {kind for kind, value in values if _as_text(value).strip() not in gaps}
+            self._types[name] = {kind for kind, value in values if spell(value).strip() not in gaps}
         return self._types[name]
-
-
-def _as_text(value: Any) -> str:
-    return repr(value).removesuffix(".0") if type(value) is float else str(value)
 
 
 def _listed(names: list[str]) -> str:
@@ -122,7 +119,7 @@ def _for_excel(column: pd.Series) -> list[Any]:
     """A column's cells, as text where a workbook has no type that would hold them exactly."""
     values = column.astype(object)
     content = pd.api.types.infer_dtype(values)
-    too_long = content == "integer" and column.abs().max() >= 10**15 if column.dtype.kind in "iu" else False
+    too_long = column.dtype.kind in "iu" and (column.dropna().abs() >= 10**15).any()
     zoned = column.dtype.kind == "M" and getattr(column.dt, "tz", None) is not None
     if too_long or zoned or content in ("mixed", "bytes", "period", "interval"):
         values = values.map(str)

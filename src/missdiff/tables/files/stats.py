@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from missdiff.errors import import_extra
+from missdiff.tables.columns.series import spell
 from missdiff.tables.files import formats
 from missdiff.tables.files.source import ReadOptions, chunk_rows, reading
 from missdiff.tables.files.typed import TypedSource
@@ -36,8 +37,8 @@ class StatsSource(TypedSource):
             present = set(column.dropna().unique()) if name in labels else set()
             # The user's own gap codes need no label; they keep their spelling until they become gaps.
             declared = options.missing_in(name, frame.columns)
-            known = {code: _show(code) for code in present if is_text or _show(code) in declared}
-            known |= {code: label for code, label in labels.get(name, {}).items() if _show(code) not in declared}
+            known = {code: spell(code) for code in present if is_text or spell(code) in declared}
+            known |= {code: label for code, label in labels.get(name, {}).items() if spell(code) not in declared}
             if present and present <= known.keys():
                 column = _labelled(column, {code: known[code] for code in present})
             elif pd.api.types.infer_dtype(column) in ("floating", "integer"):
@@ -75,7 +76,7 @@ def _read(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, dict[str, Any
     for name in frame:
         values = coded[name][frame[name].isna() & coded[name].notna()]
         if len(values := values[values != ""]):
-            shown = "/".join(map(_show, values.unique()[:5]))
+            shown = "/".join(map(spell, values.unique()[:5]))
             codes.append(f"{shown} in {name} ({len(values):,})")
     return frame, labels, meta.readstat_variable_types, codes
 
@@ -83,9 +84,5 @@ def _read(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, dict[str, Any
 def _labelled(column: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     """A category of labels, in the order of their codes. Codes that share a label stay apart."""
     uses = Counter(labels.values())
-    names = {code: label if uses[label] == 1 else f"{label} ({_show(code)})" for code, label in sorted(labels.items())}
+    names = {code: label if uses[label] == 1 else f"{label} ({spell(code)})" for code, label in sorted(labels.items())}
     return column.map(names).astype(pd.CategoricalDtype(list(names.values())))
-
-
-def _show(code: Any) -> str:
-    return code if isinstance(code, str) else str(code).removesuffix(".0")

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from missdiff.tables import cells
+from missdiff.tables.columns.series import numpy_dtype
 from missdiff.tables.files.dialect import Dialect
 from missdiff.tables.files.text import TextSource
 from missdiff.tables.variable import Flags
@@ -41,7 +42,7 @@ class Style:
         """A column of any type as text."""
         if column.dtype.kind in "iuf":
             observed = column.notna().to_numpy()
-            values = column[observed].to_numpy(getattr(column.dtype, "numpy_dtype", column.dtype))
+            values = column[observed].to_numpy(numpy_dtype(column.dtype))
             texts = np.full(len(column), None, object)
             texts[observed] = self.numbers.get(name, cells.NumberSpelling()).spell(values)
         else:
