@@ -57,6 +57,7 @@ PRIVATE = {
     "uuids": ("foo", [UUID(int=i // 6) for i in range(N)]),
     "bytes": ("foo", [b"\xff%d" % i for i in range(N)]),
     "notes": ("foo", [f"Fell at home, seen on ward {i // 3}" for i in range(N)]),
+    "a few notes, one short": ("foo", ["Seen", *(f"Fell\u00a0at home on {day}" for day in SURNAMES[:5])]),
     "one note": ("foo", ["Fell from the roof of the town hall"] + [None] * N),
 }
 PUBLIC = {

@@ -27,8 +27,8 @@ def test_numbers_are_read_and_spelled_back(texts, numbers):
 
 
 def test_other_ways_to_write_a_negative_number():
-    texts = ["(1,200.50)", "−3", "+4", "12,34,567.5"]
-    assert cells.find_numbers(texts, "x").parse(texts).tolist() == [-1200.5, -3, 4, 1234567.5]
+    texts = ["(1,200.50)", "−3", "+4", "12,34,567.5", "24.69-"]
+    assert cells.find_numbers(texts, "x").parse(texts).tolist() == [-1200.5, -3, 4, 1234567.5, -24.69]
 
 
 def test_a_fixed_number_of_decimals_never_rounds_a_value():

@@ -36,7 +36,7 @@ def number_pattern(decimal: str) -> str:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{_THOUSANDS[decimal]}]\d{{3}})+{lakhs})"
     digits = rf"(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d{{1,3}})?"
     amount = rf"(?:{_PREFIX})?{digits}(?:{_SUFFIX})?"
-    return rf"[-+−]?{amount}|{_PREFIX}[-−]{digits}|\({amount}\)"
+    return rf"[-+−]?{amount}|{_PREFIX}[-−]{digits}|\({amount}\)|{whole}{point}\d+-"
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class NumberSpelling:
         cells = pc.if_else(match(cells, number_pattern(self.decimal)), cells, None)
         if not match(cells.drop_null(), r"-?[0-9.]+" if self.decimal == "." else r"-?\d+").all():
             cells = pc.replace_substring_regex(cells, "[(−]", "-")
+            cells = pc.replace_substring_regex(cells, "^(.+)-$", r"-\1")
             cells = pc.replace_substring_regex(cells, f"[^-0-9eE{self.decimal}]", "")
             cells = pc.replace_substring(cells, ",", ".")
         return cells.take(positions)

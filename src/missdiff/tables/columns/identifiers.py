@@ -164,7 +164,8 @@ def by_pattern(distinct: pd.Series) -> Verdict | None:
 def by_labels(name: str, distinct: pd.Series, observed: int) -> Verdict | None:
     """Judge text that is neither numbers nor dates by how much it repeats, and by what it looks like."""
     levels = len(distinct)
-    words = pc.count_substring_regex(_some(distinct), r"\S+").to_numpy().mean()
+    lengths = pc.count_substring_regex(_some(distinct), r"[^\s\pZ]+").to_numpy()
+    words = max(lengths.mean(), np.median(lengths))
     seldom_repeats = levels > observed / 2
     if words >= _SENTENCE_WORDS and (seldom_repeats or (levels > _FEW_LEVELS and observed < _MANY_ROWS * levels)):
         return Verdict("text", "sentences that seldom repeat")
