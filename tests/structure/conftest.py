@@ -51,7 +51,8 @@ class Case:
     def draw(self, values, seed, protect):
         rng = np.random.default_rng(seed)
         constraints = self.structure.constraints(self.ranges, protect=protect)
-        for j in rng.permutation(values.shape[1]).tolist():
+        results = {result for result, _ in constraints.formulas()}
+        for j in sorted(rng.permutation(values.shape[1]).tolist(), key=results.__contains__):
             variable, rows = self.structure.variables[j], np.isnan(values[:, j])
             limits = constraints.limits(j, values[rows])
             if variable.support:

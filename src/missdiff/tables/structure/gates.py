@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from missdiff.tables.structure.rules import Axis, Condition, Pairing, read_index
+from missdiff.tables.structure.rules import Axis, Condition, Pairing
+from missdiff.tables.structure.stored import read_index, read_members
 from missdiff.tables.variable import Flags, Floats, Variable
 
 
@@ -78,10 +79,8 @@ class Gate:
 
     @classmethod
     def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Gate":
-        if not data["dependents"]:
-            raise ValueError("a gate has no dependents")
         return cls(
-            tuple(read_index(j, len(variables)) for j in data["dependents"]),
+            read_members(data["dependents"], len(variables)),
             tuple(Condition.from_json(condition, variables) for condition in data["conditions"]),
             tuple(read_index(j, len(variables)) for j in data["blanks"]),
             bool(data["telling"]),

@@ -6,18 +6,16 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Literal, NoReturn, TypeVar
+from typing import Literal, NoReturn, TypeVar
 
 import numpy as np
 
 from missdiff.errors import MissDiffError
+from missdiff.tables.schema import Schema
 from missdiff.tables.structure.discovery.pairings import commonest_partners
 from missdiff.tables.structure.gates import Gate
 from missdiff.tables.structure.rules import Axis, Condition, Linear, Pairing, Rule
 from missdiff.tables.variable import Flags, Floats
-
-if TYPE_CHECKING:
-    from missdiff.tables.schema import Schema
 
 MAX_LENGTH = 5000
 KEYWORDS = frozenset({"if", "then", "and", "or", "not", "in", "is", "blank", "when", "determines", "True", "False"})
@@ -47,19 +45,19 @@ class _Token:
     text: str
 
 
-def parse_rule(text: str, schema: "Schema", values: Floats) -> list[Rule]:
+def parse_rule(text: str, schema: Schema, values: Floats) -> list[Rule]:
     """The rules that one line states. `values` supplies the mapping for `a determines b`."""
     parser = _Parser(text, schema, "rule", _RULE_EXAMPLES)
     return parser.finish(parser.rule(values))
 
 
-def parse_gate(text: str, schema: "Schema") -> Gate:
+def parse_gate(text: str, schema: Schema) -> Gate:
     parser = _Parser(text, schema, "not-applicable condition", _GATE_EXAMPLES)
     return parser.finish([parser.gate()])[0]
 
 
 class _Parser:
-    def __init__(self, text: str, schema: "Schema", subject: str, examples: str) -> None:
+    def __init__(self, text: str, schema: Schema, subject: str, examples: str) -> None:
         if not isinstance(text, str):
             raise MissDiffError(f"A {subject} must be text, not {type(text).__name__}. {examples}")
         self.text, self.schema, self.subject, self.examples = text, schema, subject, examples

@@ -1,15 +1,18 @@
-"""The two forms that every rule takes: a linear relation, or a table of what two variables may be together."""
+"""The forms that users can declare: a linear relation, and a table of what two variables may be together.
+
+Every form of rule, those in `derived` too, has `members`, `broken` and `to_json`, and says whether it `determines` a
+member. Such a rule is confirmed by every row, whereas an order or an absence is only not yet refuted.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from missdiff.tables.structure.derived import ROUNDING, DatePart, Formula
+from missdiff.tables.structure.stored import flags_to_json, read_flags, read_index, read_members, read_numbers
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
-
-# Sums of float32 columns are exact only to this share of their terms.
-ROUNDING = 4e-7
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Axis:
 
     @classmethod
     def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Axis":
-        axis = cls(read_index(data["variable"], len(variables)), _read_numbers(data["cuts"]))
+        axis = cls(read_index(data["variable"], len(variables)), read_numbers(data["cuts"]))
         if not axis.size(variables) or (np.diff(axis.cuts) <= 0).any():
             raise ValueError("a rule's classes do not fit its variable")
         return axis
@@ -63,12 +66,12 @@ class Condition:
         return self.axis, self.classes.tobytes()
 
     def to_json(self) -> dict[str, Any]:
-        return self.axis.to_json() | {"classes": _flags_to_json(self.classes)}
+        return self.axis.to_json() | {"classes": flags_to_json(self.classes)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Condition":
         axis = Axis.from_json(data, variables)
-        return cls(axis, _flags_from_json(data["classes"], axis.size(variables)))
+        return cls(axis, read_flags(data["classes"], axis.size(variables)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +104,17 @@ class Pairing:
         return {
             "first": self.first.to_json(),
             "second": self.second.to_json(),
-            "allowed": _flags_to_json(self.allowed),
+            "allowed": flags_to_json(self.allowed),
             "determines": self.determines,
         }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Pairing":
+        first, second = Axis.from_json(data["first"], variables), Axis.from_json(data["second"], variables)
+        shape = first.size(variables), second.size(variables)
+        return cls(
+            first, second, read_flags(data["allowed"], shape[0] * shape[1]).reshape(shape), bool(data["determines"])
+        )
 
 
 @dataclass(frozen=True)
@@ -114,6 +125,10 @@ class Linear:
     weights: tuple[float, ...]
     relation: Literal["=", "<=", "<"]
     constant: float = 0.0
+
+    @property
+    def determines(self) -> bool:
+        return self.relation == "="
 
     def broken(self, values: Floats, variables: Sequence[Variable]) -> Flags:
         terms = values[:, list(self.members)] * self.weights
@@ -131,15 +146,19 @@ class Linear:
         return max(steps) / 4 if max(steps) >= 0.01 else np.inf
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "members": list(self.members),
-            "weights": list(self.weights),
-            "relation": self.relation,
-            "constant": self.constant,
-        }
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], variables: Sequence[Variable]) -> "Linear":
+        members, weights = read_members(data["members"], len(variables)), read_numbers(data["weights"])
+        if len(members) != len(weights) or 0 in weights:
+            raise ValueError("a linear rule's weights do not fit its variables")
+        if data["relation"] not in ("=", "<=", "<"):
+            raise ValueError("a linear rule has an unknown relation")
+        return cls(members, weights, data["relation"], *read_numbers([data["constant"]]))
 
 
-Rule: TypeAlias = Pairing | Linear
+Rule: TypeAlias = Pairing | Linear | DatePart | Formula
 
 
 def public(rule: Rule) -> Rule:
@@ -157,39 +176,5 @@ def all_known(values: Floats, members: Sequence[int]) -> Flags:
 
 
 def rule_from_json(data: dict[str, Any], variables: Sequence[Variable]) -> Rule:
-    if "allowed" in data:
-        first, second = Axis.from_json(data["first"], variables), Axis.from_json(data["second"], variables)
-        shape = first.size(variables), second.size(variables)
-        allowed = _flags_from_json(data["allowed"], shape[0] * shape[1]).reshape(shape)
-        return Pairing(first, second, allowed, bool(data["determines"]))
-    members = tuple(read_index(j, len(variables)) for j in data["members"])
-    weights = _read_numbers(data["weights"])
-    if not 0 < len(set(members)) == len(members) == len(weights) or 0 in weights:
-        raise ValueError("a linear rule's weights do not fit its variables")
-    if data["relation"] not in ("=", "<=", "<"):
-        raise ValueError("a linear rule has an unknown relation")
-    return Linear(members, weights, data["relation"], *_read_numbers([data["constant"]]))
-
-
-def read_index(value: Any, size: int) -> int:
-    if not isinstance(value, int) or not 0 <= value < size:
-        raise ValueError("a rule points outside the table")
-    return value
-
-
-def _read_numbers(data: Any) -> tuple[float, ...]:
-    numbers = tuple(float(number) for number in data)
-    if not np.isfinite(numbers).all():
-        raise ValueError("a rule holds a number that is not finite")
-    return numbers
-
-
-def _flags_to_json(flags: Flags) -> dict[str, Any]:
-    mostly = bool(flags.mean() > 0.5)
-    return {"mostly": mostly, "except": np.flatnonzero(flags != mostly).tolist()}
-
-
-def _flags_from_json(data: dict[str, Any], size: int) -> Flags:
-    flags = np.full(size, bool(data["mostly"]))
-    flags[[read_index(position, size) for position in data["except"]]] = not data["mostly"]
-    return flags
+    forms: dict[str, type[Rule]] = {"allowed": Pairing, "part": DatePart, "slack": Formula}
+    return next((form for key, form in forms.items() if key in data), Linear).from_json(data, variables)

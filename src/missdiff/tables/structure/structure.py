@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns.notes import counted
 from missdiff.tables.columns.rarity import is_blanked
+from missdiff.tables.schema import Schema
 from missdiff.tables.structure.discovery import discover_rules
 from missdiff.tables.structure.discovery.gates import discover_gates, group_gates
 from missdiff.tables.structure.enforcement.constraints import Constraints
@@ -17,9 +18,6 @@ from missdiff.tables.structure.language import parse_gate, parse_rule
 from missdiff.tables.structure.rules import Linear, Rule, all_known, public, rule_from_json
 from missdiff.tables.structure.wording import Wording
 from missdiff.tables.variable import Flags, Floats
-
-if TYPE_CHECKING:
-    from missdiff.tables.schema import Schema
 
 
 class Structure:
@@ -32,7 +30,7 @@ class Structure:
 
     def __init__(
         self,
-        schema: "Schema",
+        schema: Schema,
         declared: Sequence[Rule] = (),
         found: Sequence[Rule] = (),
         gates: Sequence[Gate] = (),
@@ -48,7 +46,7 @@ class Structure:
     def find(
         cls,
         values: Floats,
-        schema: "Schema",
+        schema: Schema,
         *,
         rules: Sequence[str] = (),
         find_rules: bool = True,
@@ -83,8 +81,7 @@ class Structure:
                 warnings.append(f"Values in {counted(count, 'row')} are kept in spite of {text!r}.")
         gates = group_gates(gates, values, variables)
 
-        by_people = schema.rare > 0 and schema.counts_people
-        found = discover_rules(values, variables, schema.rare, by_people=by_people) if find_rules else []
+        found = discover_rules(values, schema) if find_rules else []
         return cls(schema, declared, [rule for rule in found if not _restates(rule, declared)], gates, warnings)
 
     def extend(self, values: Floats, *, gaps_are_real: bool = True) -> Floats:
@@ -101,7 +98,7 @@ class Structure:
             lump: Whether those that synthetic rows show as "(other)" are drawn nonetheless. A gap is not filled so.
         """
         declared, found = (self._public(rules) if protect else rules for rules in (self._declared, self._found))
-        weak = {rule for rule in found if not _is_exact(rule)}
+        weak = {rule for rule in found if not rule.determines}
         variables = self.variables if lump else [replace(variable, lumped=False) for variable in self.variables]
         return Constraints(variables, [*declared, *found], self.gates, ranges, protect=protect, tendencies=weak)
 
@@ -160,7 +157,7 @@ class Structure:
         return {name: [part.to_json() for part in members] for name, members in parts.items()}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], schema: "Schema") -> "Structure":
+    def from_json(cls, data: dict[str, Any], schema: Schema) -> "Structure":
         """Raises ValueError, KeyError or TypeError on anything that `to_json` did not write for this schema."""
         declared, found = ([rule_from_json(rule, schema.variables) for rule in data[k]] for k in ("declared", "found"))
         return cls(schema, declared, found, [Gate.from_json(gate, schema.variables) for gate in data["gates"]])
@@ -172,7 +169,7 @@ def _lines(texts: Sequence[str], option: str) -> Sequence[str]:
     return [texts] if isinstance(texts, str) else texts
 
 
-def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema: "Schema") -> list[str]:
+def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema: Schema) -> list[str]:
     broken = np.zeros(len(values), bool)
     for rule in rules:
         breaks = rule.broken(values, schema.variables)
@@ -184,7 +181,7 @@ def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema
     return [f"{broken.sum():,} of the table's rows break the rule {text!r}. Their observed cells stay as they are."]
 
 
-def _refuse_contradictions(rules: Sequence[Rule], schema: "Schema") -> None:
+def _refuse_contradictions(rules: Sequence[Rule], schema: Schema) -> None:
     variables = schema.variables
     constraints = Constraints(variables, rules, (), _unbounded(len(variables)), protect=False)
     stuck = [variable for variable, _ in constraints.dead_ends(np.full((1, len(variables)), np.nan))]
@@ -214,17 +211,12 @@ def _restates(rule: Rule, declared: Sequence[Rule]) -> bool:
     )
 
 
-def _is_exact(rule: Rule) -> bool:
-    """A sum or a mapping is confirmed by every row. An order or an absence is only not yet refuted."""
-    return rule.relation == "=" if isinstance(rule, Linear) else rule.determines
-
-
 def _direction(rule: Linear) -> Floats:
     weights = np.array(rule.weights)[np.argsort(rule.members)]
     return np.asarray(weights / (weights[0] if rule.relation == "=" else abs(weights[0])))
 
 
-def _defied(gate: Gate, values: Floats, schema: "Schema") -> Flags:
+def _defied(gate: Gate, values: Floats, schema: Schema) -> Flags:
     closed = gate.met(values, schema.variables) | np.isnan(values[:, list(gate.blanks)]).any(axis=1)
     return closed & ~gate.all_blank(values)
 

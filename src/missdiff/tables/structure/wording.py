@@ -1,27 +1,34 @@
-"""Writes rules and gates in the language in which users declare them, without any value that is withheld."""
+"""Writes rules and gates as users would declare them, without any value that is withheld."""
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from missdiff.tables.schema import Schema
+from missdiff.tables.structure.derived import DatePart, Formula
 from missdiff.tables.structure.gates import Gate
 from missdiff.tables.structure.language import KEYWORDS, PLAIN_NAME
 from missdiff.tables.structure.rules import Condition, Linear, Pairing, Rule
-
-if TYPE_CHECKING:
-    from missdiff.tables.schema import Schema
 
 MAX_LINES = 4
 MAX_LISTED = 8
 
 
 class Wording:
-    def __init__(self, schema: "Schema") -> None:
+    def __init__(self, schema: Schema) -> None:
         self.schema, self.variables = schema, schema.variables
 
     def rule(self, rule: Rule) -> list[str]:
-        return [self._linear(rule)] if isinstance(rule, Linear) else self._pairing(rule)
+        match rule:
+            case Linear():
+                return [self._linear(rule)]
+            case Formula():
+                return [self._formula(rule) + (", up to rounding" if any(rule.slack) else "")]
+            case DatePart():
+                zone = f" in {rule.clock.zone}" if rule.clock.zone else ""
+                date, column = map(self._name, rule.members)
+                return [f"the {rule.part} of {date}{zone} determines {column}"]
+        return self._pairing(rule)
 
     def gate(self, gate: Gate) -> str:
         reasons = [self._condition(condition) for condition in gate.conditions]
@@ -47,6 +54,18 @@ class Wording:
         left = [term for term in terms if term[1] > 0] or terms
         right = [(j, -weight) for j, weight in terms if (j, weight) not in left]
         return f"{self._sum(left, 0.0)} {rule.relation} {self._sum(right, rule.constant)}"
+
+    def _formula(self, rule: Formula) -> str:
+        (result, own), *terms = zip(rule.members, rule.weights, strict=True)
+        if not rule.product:
+            right = self._sum(sorted(((j, -weight) for j, weight in terms), key=lambda t: t[1] < 0), rule.constant)
+            return f"{self._sum([(result, own)], 0.0)} = {right}"
+        above, below = (
+            [self._name(j) + (f"^{abs(power):g}" if abs(power) != 1 else "") for j, power in terms if power * sign > 0]
+            for sign in (-1, 1)
+        )
+        factor = [_number(rule.constant)] if rule.constant != 1 or not above else []
+        return f"{self._name(result)} = " + " / ".join([" * ".join(factor + above), *below])
 
     def _sum(self, terms: list[tuple[int, float]], constant: float) -> str:
         parts = [(w, self._name(j) if abs(w) == 1 else f"{_number(abs(w))} * {self._name(j)}") for j, w in terms]

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from missdiff.tables.structure.discovery.evidence import needed, subsample, surprise
-from missdiff.tables.structure.rules import Axis, Linear, Pairing, all_known
+from missdiff.tables.structure.discovery.evidence import extents, needed, roundest, subsample, surprise
+from missdiff.tables.structure.rules import Axis, Pairing, Rule, all_known
 from missdiff.tables.variable import Floats, Indices, Variable
 
 SCREEN_CELLS = 50_000_000
@@ -16,7 +16,7 @@ EDGE_ROWS = 10
 
 
 def find_bands(
-    values: Floats, variables: Sequence[Variable], columns: Sequence[int], equations: Sequence[Linear], rare: int
+    values: Floats, variables: Sequence[Variable], columns: Sequence[int], known: Sequence[Rule], rare: int
 ) -> list[Pairing]:
     keys = [j for j in columns if 1 < len(variables[j].support) <= MAX_LEVELS]
     numbers = [j for j in columns if not variables[j].support]
@@ -27,25 +27,16 @@ def find_bands(
     threshold = needed(len(keys) * len(numbers))
     rules: list[Pairing] = []
     for key in keys:
-        _, lows, highs = _extents(Axis(key).read(sample, variables), cells)
+        _, lows, highs = extents(Axis(key).read(sample, variables), cells)
         ordered = np.take_along_axis(np.stack([lows, highs]), np.argsort(lows, axis=0)[None], axis=1)
         apart = ~(ordered[1, :-1] >= ordered[0, 1:]).any(axis=0)
         plausible = (apart | ~(lows < highs).any(axis=0)) & ((~np.isnan(lows)).sum(axis=0) > 1)
         for number in (numbers[k] for k in np.flatnonzero(plausible)):
-            if any({key, number} <= set(equation.members) for equation in equations):
+            if any({key, number} <= set(other.members) for other in known):
                 continue
             if len(rules) < MAX_RULES and (rule := _verify(key, number, values, variables, threshold, rare)):
                 rules.append(rule)
     return rules
-
-
-def _extents(levels: Indices, cells: Floats) -> tuple[Indices, Floats, Floats]:
-    """The levels that occur, and the least and greatest of each column of `cells` at each."""
-    order = np.argsort(levels, kind="stable")[(levels < 0).sum() :]
-    seen, starts = np.unique(levels[order], return_index=True)
-    if not len(seen):
-        return seen, cells[:0], cells[:0]
-    return seen, np.fmin.reduceat(cells[order], starts), np.fmax.reduceat(cells[order], starts)
 
 
 def _verify(
@@ -53,7 +44,7 @@ def _verify(
 ) -> Pairing | None:
     both = all_known(values, (key, number))
     levels, cells = Axis(key).classify(values[both, key], variables), values[both, number]
-    seen, lows, highs = _extents(levels, cells)
+    seen, lows, highs = extents(levels, cells)
     repeats = len(cells) - len(seen)
     if (lows == highs).all():
         # A level's number goes into the model file only if the level is not rare.
@@ -92,11 +83,8 @@ def _lookup(key: int, number: int, levels: Indices, numbers: Floats, variables: 
 
 def _threshold(below: float, above: float) -> tuple[float, bool]:
     """The roundest number that parts two bands, and whether it belongs to the upper one."""
-    middle = (below + above) / 2
-    for cut in (0.0, *(float(f"{middle:.{digits}g}") for digits in range(1, 17))):
-        if below <= cut <= above:
-            return cut, bool(cut > below)
-    return float(above), True
+    cut = roundest(below, above)
+    return cut, bool(cut > below)
 
 
 def _pairing(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from missdiff.tables.structure.calendar import DAY
+from missdiff.tables.structure.derived import Formula
 from missdiff.tables.structure.discovery.evidence import needed, subsample
 from missdiff.tables.structure.rules import Linear
 from missdiff.tables.variable import Floats, Variable
@@ -15,7 +17,11 @@ TAIL = 10
 
 
 def find_inequalities(
-    values: Floats, variables: Sequence[Variable], columns: Sequence[int], equations: Sequence[Linear]
+    values: Floats,
+    variables: Sequence[Variable],
+    columns: Sequence[int],
+    equations: Sequence[Linear],
+    formulas: Sequence[Formula],
 ) -> list[Linear]:
     numbers = [j for j in columns if variables[j].kind == "number" and not np.isnan(values[:, j]).all()]
     if len(numbers) < 2:
@@ -43,6 +49,8 @@ def find_inequalities(
         if reach[a, b] or len(rules) == MAX_RULES:
             continue
         small, large = numbers[a], numbers[b]
+        if any({small, large} == set(formula.members) for formula in formulas):
+            continue
         if not any(_implies(equation, small, large, nonnegative) for equation in equations):
             ties, counts = np.unique(cells[cells[:, a] == cells[:, b], a], return_counts=True)
             # Columns that are zero together, or that hold a missing code together, keep an order by that alone.
@@ -50,9 +58,17 @@ def find_inequalities(
             both = ~np.isnan(cells[:, a] + cells[:, b]) & ((cells[:, a] != shared) | (cells[:, b] != shared))
             if not _is_law(cells[both, a], cells[both, b], threshold, dated=bool(units[a])):
                 continue
-            rules.append(Linear((small, large), (1.0, -1.0), "<=" if len(ties) else "<"))
+            same_day = _is_its_day(variables[small], variables[large], cells[:, b] - cells[:, a])
+            rules.append(Linear((small, large), (1.0, -1.0), "<=" if len(ties) or same_day else "<"))
+            if same_day:
+                rules.append(Linear((large, small), (1.0, -1.0), "<", DAY))
         reach |= reach[:, a, None] & reach[b]
     return rules
+
+
+def _is_its_day(early: Variable, late: Variable, differences: Floats) -> bool:
+    """Whether a column of whole days holds the day of a column of times."""
+    return bool(early.unit and late.step < early.step == DAY and np.nanmax(differences) < DAY)
 
 
 def _implies(equation: Linear, small: int, large: int, nonnegative: set[int]) -> bool:

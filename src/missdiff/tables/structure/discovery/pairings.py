@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from missdiff.tables.structure.derived import DatePart, Formula
 from missdiff.tables.structure.discovery.evidence import needed
 from missdiff.tables.structure.discovery.screening import promising_pairs
 from missdiff.tables.structure.discovery.views import View, cross_table, level_view
@@ -25,15 +26,15 @@ def find_pairings(
     # follows[a, b]: a determines b, in one step or several.
     follows = np.eye(len(variables), dtype=bool)
     for rule in known:
-        if isinstance(rule, Pairing):
+        if isinstance(rule, Pairing | DatePart):
             follows[rule.members] = True
-        elif rule.relation == "=" and len(rule.members) == 2:
+        elif rule.determines and len(rule.members) == 2:
             follows[np.ix_(rule.members, rule.members)] = True
     rules = _determinations(candidates, values, threshold, follows)
 
     # Of two variables that determine each other, one speaks for both.
     copies = set(np.flatnonzero(np.tril(follows & follows.T, -1).any(axis=1)).tolist())
-    compared = {frozenset(rule.members) for rule in known if isinstance(rule, Linear)}
+    compared = {frozenset(rule.members) for rule in known if isinstance(rule, Linear | Formula)}
     # Zeros first: they make the plainest rules, and a table of levels is kept only if it forbids more.
     for a, b, counts in sorted(candidates, key=lambda pair: (pair[0].of != "zero") + (pair[1].of != "zero")):
         i, j = a.variable, b.variable
@@ -144,7 +145,7 @@ def _follows(rule: Pairing, others: Sequence[Rule], values: Floats, variables: S
     for other in others:
         if isinstance(other, Linear) and len(other.members) > 2:
             remaining &= _within_reach(other, rule.members, grid, values)
-        else:
+        elif len(other.members) == 2:
             remaining &= ~other.broken(grid, variables)
     return not remaining.any()
 

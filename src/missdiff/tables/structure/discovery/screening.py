@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from missdiff.tables.structure.discovery.evidence import subsample
 from missdiff.tables.structure.discovery.views import View
 
 MAX_CELLS = 4_000_000
@@ -18,7 +19,7 @@ def promising_pairs(views: Sequence[View], threshold: float) -> list[tuple[View,
     if len(views) < 2:
         return []
     total = len(views[0].codes)
-    rows = np.random.default_rng(0).permutation(total)[: min(20_000, max(1000, 2 * SCREEN_WORK // len(views) ** 2))]
+    rows = subsample(np.arange(total), min(20_000, max(1000, 2 * SCREEN_WORK // len(views) ** 2)))
     sizes = np.array([view.size + 1 for view in views])
     starts = np.append(0, np.cumsum(sizes))
     codes = np.column_stack([view.codes[rows] for view in views]) + starts[:-1]

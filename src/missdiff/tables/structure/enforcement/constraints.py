@@ -1,15 +1,17 @@
 """The limits on each draw, given the cells of its row that are already known."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
 
+from missdiff.tables.structure.derived import DatePart, Formula
+from missdiff.tables.structure.enforcement.almanac import Almanac, past_the_edge
 from missdiff.tables.structure.enforcement.domains import Domain, pack, scales_for, unpack
-from missdiff.tables.structure.enforcement.narrowing import Arc, Balance, arcs, consequences, with_holes
+from missdiff.tables.structure.enforcement.narrowing import Arc, Step, consequences, steps_for, with_holes
 from missdiff.tables.structure.gates import Gate, closed_cells, closed_rows
-from missdiff.tables.structure.rules import Linear, Pairing, Rule
+from missdiff.tables.structure.rules import Linear, Rule
 from missdiff.tables.variable import Flags, Floats, Indices, Limits, Variable
 
 # One sweep settles a tree of rules. Loops can go on narrowing by ever less, so they get a few more and no more.
@@ -63,25 +65,40 @@ class Constraints:
             binding[rule] = max(binding.get(rule, Leeway.NONE), binding[source])
 
         self._scales = scales_for(variables, list(binding), ranges)
-        self._equations = [rule for rule in linear if rule.relation == "="]
+        self._equations = [rule for rule in linear if rule.determines]
+        self._formulas = [rule for rule in rules if isinstance(rule, Formula)]
+        self._date_parts = [rule for rule in rules if isinstance(rule, DatePart)]
+        self._almanacs = {
+            clock.variable: Almanac([rule for rule in self._date_parts if rule.clock == clock], self._scales)
+            for clock in dict.fromkeys(rule.clock for rule in self._date_parts)
+        }
         self._with_holes = with_holes(rules, variables)
-        self._steps_into: dict[int, list[tuple[Arc | Balance, Leeway]]] = defaultdict(list)
+        self._steps_into: dict[int, list[tuple[Step, Leeway]]] = defaultdict(list)
+        steps: list[tuple[Step, Leeway]] = [(almanac, Leeway.WITHHELD) for almanac in self._almanacs.values()]
         for bound, leeway in binding.items():
-            for step in arcs(bound, self._scales, variables) if isinstance(bound, Pairing) else [Balance(bound)]:
-                for j in step.outputs:
-                    self._steps_into[j].append((step, leeway))
+            if not isinstance(bound, DatePart):
+                steps += [(step, leeway) for step in steps_for(bound, self._scales, variables)]
+        for step, leeway in steps:
+            for j in step.outputs:
+                self._steps_into[j].append((step, leeway))
 
     def is_free(self, variable: int) -> bool:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
         return variable not in self._scales
 
     def sums(self) -> Iterator[tuple[int, list[int]]]:
-        """Each total with its parts: the equations in which one variable stands against two or more."""
+        """Each total with its parts: the formulas, and the equations in which one variable stands against several."""
+        yield from self.formulas()
         for rule in self._equations:
             sides = [[j for j, w in zip(rule.members, rule.weights, strict=True) if (w > 0) == up] for up in (0, 1)]
             totals, parts = sorted(sides, key=len)
             if len(totals) == 1 and len(parts) > 1:
                 yield totals[0], parts
+
+    def formulas(self) -> Iterator[tuple[int, list[int]]]:
+        """Each result of a formula with its inputs. Few inputs fit a result that was drawn before them."""
+        for result, *inputs in (rule.members for rule in self._formulas):
+            yield result, inputs
 
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed."""
@@ -120,13 +137,22 @@ class Constraints:
         if self.is_free(variable) or not len(drawn):
             return drawn
         scale = self._scales[variable]
-        if scale.step:
-            # A mean would be rounded only when it is written, too late for the rules.
-            drawn = scale.tidy(np.rint(drawn / scale.step) * scale.step)
+        # A mean would be rounded only when it is written, too late for the rules.
+        drawn = scale.snap(drawn)
         plain = np.isin(drawn, scale.starts).all() if scale.variable.support else scale.size == 1
         if plain and variable not in self._with_holes:
             return drawn
+        moved = self._out_of_holes(variable, values, drawn)
+        if variable in self._almanacs:
+            drawn = drawn.copy()
+            for unit in self._almanacs[variable].units:
+                if (missed := moved != drawn).any():
+                    drawn[missed] = scale.tidy(past_the_edge(drawn[missed], moved[missed], unit))
+                    moved[missed] = self._out_of_holes(variable, values[missed], drawn[missed])
+        return moved
 
+    def _out_of_holes(self, variable: int, values: Floats, drawn: Floats) -> Floats:
+        scale = self._scales[variable]
         moved, misses, endless = drawn.copy(), np.arange(len(drawn)), np.array([np.inf])
         for leeway in Leeway:
             rows, missed = values[misses] if leeway else values, drawn[misses]
@@ -147,12 +173,14 @@ class Constraints:
         return moved
 
     def _beyond_support(self, variable: int, values: Floats, drawn: Floats) -> Floats:
-        """What an equation leaves for its last unknown, where that is a value which the table never showed."""
+        """What an equation or a date leaves for its last unknown, where the table never showed that value."""
         cells = np.where(self.inapplicable(values), np.nan, values)
         cells[:, variable] = 0
         for rule in (rule for rule in self._equations if variable in rule.members):
             rest = rule.constant - cells[:, list(rule.members)] @ np.array(rule.weights)
             drawn = np.where(np.isnan(rest), drawn, rest / rule.weights[rule.members.index(variable)])
+        for expected in (part.expected(cells) for part in self._date_parts if part.variable == variable):
+            drawn = np.where(np.isnan(expected), drawn, expected)
         return drawn
 
     def dead_ends(self, values: Floats) -> Iterator[tuple[int, Flags]]:
@@ -171,15 +199,16 @@ class Constraints:
         target = domains[variable]
         if within is not None:
             target.clamp(*within)
-        for step in steps:
-            step.start(domains)
-        seen: dict[Arc | Balance, int] = {}
+        for arc in (step for step in steps if isinstance(step, Arc)):
+            arc.apply_known(domains)
+        seen: dict[Step, int] = {}
         for _ in range(MAX_SWEEPS):
             before = dict(seen)
             for step in steps:
-                if seen.get(step) != (version := sum(domains[j].version for j in step.inputs)):
-                    seen[step] = version
+                if seen.get(step) != (version := _version(step, domains)):
                     step.narrow(domains)
+                    # An almanac's own changes give it nothing more to do.
+                    seen[step] = _version(step, domains) if isinstance(step, Almanac) else version
             if seen == before:
                 break
         stuck = np.zeros(len(values), bool)
@@ -193,7 +222,7 @@ class Constraints:
             target.settled = np.zeros(1, bool)
         return target, stuck
 
-    def _gather(self, variable: int, values: Floats, leeway: Leeway) -> tuple[dict[int, Domain], list[Arc | Balance]]:
+    def _gather(self, variable: int, values: Floats, leeway: Leeway) -> tuple[dict[int, Domain], list[Step]]:
         """The domains and steps that reach the variable, the farthest first. Known columns stop the search."""
         closed: list[Flags] = []
 
@@ -204,13 +233,13 @@ class Constraints:
                 closed[:] = closed or closed_rows(self._gates, values, self._variables)
                 for rows in (rows for gate, rows in zip(self._gates, closed, strict=True) if j in gate.dependents):
                     known, settled = np.where(rows, np.nan, known), settled | rows
-            domain = Domain(self._scales[j], known, settled)
+            domain = Domain(self._scales[j], known, settled, consulted=j == variable or len(self._steps_into[j]) > 1)
             if not domain.fixed:
                 self._restrict(j, domain, leeway)
             return domain
 
         domains, queue = {variable: domain_of(variable)}, [variable]
-        steps: dict[Arc | Balance, None] = {}
+        steps: dict[Step, None] = {}
         for reached in queue:
             for step, binds_until in () if domains[reached].fixed else self._steps_into[reached]:
                 if leeway > binds_until:
@@ -240,3 +269,7 @@ class Constraints:
         else:
             low, high = (np.clip(bound, domain.low, domain.high) for bound in self._ranges[:, variable])
             domain.clamp(low, high)
+
+
+def _version(step: Step, domains: Mapping[int, Domain]) -> int:
+    return sum(domains[j].version for j in step.inputs)

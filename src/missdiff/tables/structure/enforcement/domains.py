@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from missdiff.tables.structure.derived import DatePart
 from missdiff.tables.structure.rules import Linear, Pairing, Rule, spacing
 from missdiff.tables.variable import Flags, Floats, Variable
 
@@ -33,12 +34,13 @@ def unpack(bits: Bits, segments: int) -> Flags:
 class Scale:
     """The values of one variable: its support, or its grid divided into segments at the cuts that rules make."""
 
-    def __init__(self, variable: Variable, cuts: Iterable[float], step: float, span: float) -> None:
+    def __init__(self, variable: Variable, cuts: Iterable[float], step: float, span: float, finest: float) -> None:
+        """`finest` is the least step among the variables that it is compared with, as a day may be with a second."""
         self.variable = variable
         self.step = 0.0 if variable.support else step
         self.span = span if 0 < span < np.inf else 1.0
         # Arithmetic may miss a value of the support or the grid by this much.
-        self.slack = 1e-3 * (self.step or spacing(variable))
+        self.slack = 1e-3 * min(self.step or spacing(variable), finest)
         if variable.support:
             self.starts = self.ends = np.array(variable.support)
         else:
@@ -86,6 +88,13 @@ class Scale:
         first = np.where(bits > 0, lowest, self.size - 1).min(axis=0)
         return self.starts[first], self.ends[np.where(bits > 0, highest, 0).max(axis=0)]
 
+    def snap(self, values: Floats) -> Floats:
+        """The nearest values of the grid. Of a support, only those that lie within the slack."""
+        if self.variable.support:
+            closest = self.starts.take(np.searchsorted(self.starts, values - self.slack), mode="clip")
+            return np.where(np.abs(closest - values) <= self.slack, closest, values)
+        return self.tidy(np.rint(values / self.step) * self.step) if self.step else values
+
     def tidy(self, values: Floats) -> Floats:
         """Values on the grid without the dust of arithmetic: 0.3, not 0.30000000000000004."""
         if not self.step:
@@ -97,14 +106,20 @@ def scales_for(variables: Sequence[Variable], rules: Sequence[Rule], ranges: Flo
     """A scale for each variable that is in a rule."""
     cuts: dict[int, set[float]] = {j: set() for rule in rules for j in rule.members}
     steps = {j: variables[j].step for j in cuts}
+    finest = dict.fromkeys(cuts, np.inf)
     for rule in rules:
         if isinstance(rule, Pairing):
             for axis in (rule.first, rule.second):
                 cuts[axis.variable].update(axis.cuts)
-        elif rule.relation == "=":
+        elif isinstance(rule, DatePart):
+            cuts[rule.variable].update(rule.value_at[~np.isnan(rule.value_at)].tolist())
+        elif isinstance(rule, Linear) and rule.determines:
             for j in rule.members:
                 steps[j] = max(steps[j], _implied_step(rule, j, variables))
-    return {j: Scale(variables[j], cuts[j], steps[j], ranges[1, j] - ranges[0, j]) for j in cuts}
+        elif isinstance(rule, Linear):
+            for j in rule.members:
+                finest[j] = min(finest[j], *(variables[k].step or np.inf for k in rule.members))
+    return {j: Scale(variables[j], cuts[j], steps[j], ranges[1, j] - ranges[0, j], finest[j]) for j in cuts}
 
 
 def _implied_step(equation: Linear, variable: int, variables: Sequence[Variable]) -> float:
@@ -125,10 +140,11 @@ class Domain:
         settled: Rows in which the variable is known, or does not apply. Nothing narrows them.
         stuck: Rows in which a rule would have left no value, and was passed over.
         version: Counts the changes.
+        consulted: Whether anything but one rule reads it. If not, that rule can save the work of narrowing it.
     """
 
-    def __init__(self, scale: Scale, known: Floats, settled: Flags) -> None:
-        self.scale = scale
+    def __init__(self, scale: Scale, known: Floats, settled: Flags, *, consulted: bool) -> None:
+        self.scale, self.consulted = scale, consulted
         self.known = known
         self.settled = settled if settled.any() else settled[:1]
         self.fixed = bool(settled.all())

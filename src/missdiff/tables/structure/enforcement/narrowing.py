@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 
+from missdiff.tables.structure.derived import Formula
+from missdiff.tables.structure.enforcement.almanac import Almanac
 from missdiff.tables.structure.enforcement.domains import Domain, Scale, pack
+from missdiff.tables.structure.enforcement.factoring import Factoring
 from missdiff.tables.structure.rules import Axis, Linear, Pairing, Rule, spacing
 from missdiff.tables.variable import Flags, Variable
 
@@ -34,8 +38,8 @@ class Arc:
             unions = np.concatenate([unions, unions | octets[:, :, bit, None]], axis=2)
         self._of_octet = np.ascontiguousarray(unions.transpose(1, 0, 2))
 
-    def start(self, domains: Mapping[int, Domain]) -> None:
-        """Apply the source's known cells."""
+    def apply_known(self, domains: Mapping[int, Domain]) -> None:
+        """Once, before narrowing. The other steps read known cells as intervals of one point."""
         source, target = (domains[j] for j in self.members)
         if source.settled.any():
             target.keep(self._of_class.take(self.source.classify(source.known, self.variables), axis=1))
@@ -57,9 +61,6 @@ class Balance:
         self.rule = rule
         self.members = self.inputs = self.outputs = rule.members
 
-    def start(self, domains: Mapping[int, Domain]) -> None:
-        """Known cells need no step of their own here: they are intervals too."""
-
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         rule = self.rule
         terms = {}
@@ -77,7 +78,14 @@ class Balance:
             domains[j].clamp(low / weight, high / weight, strict=rule.relation == "<")
 
 
-def arcs(rule: Pairing, scales: Mapping[int, Scale], variables: Sequence[Variable]) -> list[Arc]:
+Step: TypeAlias = Arc | Balance | Factoring | Almanac
+
+
+def steps_for(
+    rule: Pairing | Linear | Formula, scales: Mapping[int, Scale], variables: Sequence[Variable]
+) -> list[Step]:
+    if not isinstance(rule, Pairing):
+        return [Balance(rule) if isinstance(rule, Linear) else Factoring(rule, scales)]
     return [
         Arc(rule.first, rule.second, rule.allowed, scales, variables),
         Arc(rule.second, rule.first, rule.allowed.T, scales, variables),
@@ -89,7 +97,7 @@ def with_holes(rules: Sequence[Rule], variables: Sequence[Variable]) -> set[int]
     found = {
         j
         for rule in rules
-        if isinstance(rule, Linear) and rule.relation == "=" and any(spacing(variables[k]) for k in rule.members)
+        if rule.determines and not isinstance(rule, Pairing) and any(spacing(variables[k]) for k in rule.members)
         for j in rule.members
     }
     group = np.arange(len(variables))
