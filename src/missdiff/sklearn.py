@@ -99,7 +99,9 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         """The rows as a pandas frame, and the way back to the type of frame that they were, if they were one."""
         if hasattr(X, "columns"):
             frame, container = to_pandas(X)
-            validate_data(self, frame, reset=reset, skip_check_array=True)
+            # The check is slow beside the work on one row, and has nothing to find in the labels of the fit.
+            if reset or not frame.columns.equals(self.model_.schema_.layout.labels):
+                validate_data(self, frame, reset=reset, skip_check_array=True)
             return frame, container
         # NumPy would turn a list that mixes text and numbers into text, gaps included.
         array = validate_data(

@@ -10,7 +10,7 @@ from missdiff.tables.columns import grid
 from missdiff.tables.columns.labels import OTHER
 from missdiff.tables.columns.rarity import Rarity, is_blanked
 from missdiff.tables.columns.scales import Numbers, Scale, write_with_gaps
-from missdiff.tables.columns.series import put, refusing_broken_text, spell, without_categories
+from missdiff.tables.columns.series import gaps_in, is_plain, put, refusing_broken_text, spell, without_categories
 from missdiff.tables.columns.times import Times
 from missdiff.tables.variable import Floats, Variable
 
@@ -78,10 +78,10 @@ class Quantity:
 
     def fill(self, series: pd.Series, values: Floats) -> pd.Series:
         """The column with draws or best guesses in its gaps, which among text include "NA" and the like."""
-        rows = np.isnan(self.encode(series)) & ~np.isnan(values) & (not self.forgotten)
-        return (
-            put(series, rows, self.scale.for_filling(series).write(self._tidy(values[rows]))) if rows.any() else series
-        )
+        gaps = gaps_in(series) if is_plain(series) else np.isnan(self.encode(series))
+        if self.forgotten or not gaps.any() or not (rows := gaps & ~np.isnan(values)).any():
+            return series
+        return put(series, rows, self.scale.for_filling(series).write(self._tidy(values[rows])))
 
     def _tidy(self, values: Floats) -> Floats:
         """Draws lose their floating-point noise. A mean is rounded only where a fraction would be out of place."""

@@ -75,6 +75,11 @@ def _array(series: pd.Series) -> Any:
     return series.values if isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM" else series.array
 
 
+def is_plain(series: pd.Series) -> bool:
+    """Whether it holds NumPy's own numbers, which can be read without pandas, and whose only gap is NaN."""
+    return isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "iuf"
+
+
 def factorize(series: pd.Series) -> tuple[Indices, pd.Series]:
     """A code for each row, -1 at a gap, and the distinct cells that the codes stand for."""
     codes, distinct = pd.factorize(_array(series))
@@ -115,7 +120,7 @@ def as_text(series: pd.Series) -> pd.Series:
 
 def as_floats(series: pd.Series) -> Floats:
     """A column of numbers as float64, with NaN for a gap."""
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+    if is_plain(series):
         return np.array(series.values, dtype=np.float64)
     return np.asarray(series.to_numpy(dtype=np.float64, na_value=np.nan))
 
@@ -155,6 +160,8 @@ def scatter(cells: pd.Series, rows: Flags) -> pd.Series:
 def put(series: pd.Series, rows: Flags, cells: pd.Series) -> pd.Series:
     """A copy of the column with the cells in the flagged rows. Its dtype changes only if it cannot hold them."""
     index = series.index
+    if rows.all() and cells.dtype == series.dtype:
+        return pd.Series(_array(cells), index, series.dtype, copy=False)
     if isinstance(series.dtype, pd.SparseDtype):
         return put(series.sparse.to_dense(), rows, cells).astype(series.dtype)
     if isinstance(series.dtype, pd.CategoricalDtype):
