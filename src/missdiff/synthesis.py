@@ -76,14 +76,15 @@ class RealRows:
     def __init__(self, learned: "Learned", table: Any) -> None:
         values = learned.schema.encode(to_pandas(table)[0])
         hashes, first, counts = np.unique(_hash_rows(values), return_index=True, return_counts=True)
-        self.unique = hashes[counts == 1]
+        # An index builds its lookup table once, where np.isin would sort all the hashes for every redraw.
+        self.unique = pd.Index(hashes[counts == 1])
         extended = learned.structure.extend(values[first])
         complete = counts[~(np.isnan(extended) & ~learned.structure.inapplicable(extended)).any(1)]
         # Good-Turing: a row left out of the table matches a unique one exactly when it was one of a pair.
         self.chance_of_a_match = 2 * (complete == 2).sum() / max(complete.sum(), 1)
 
     def copied_by(self, rows: Floats) -> Flags:
-        return np.isin(_hash_rows(rows), self.unique)
+        return np.asarray(self.unique.get_indexer(_hash_rows(rows)) >= 0)
 
     def would_match_anyway(self, share: float) -> bool:
         """Whether unseen real rows match about as often. Avoiding the real rows would then only point at them."""
