@@ -17,7 +17,7 @@ from missdiff.evaluation.gaps import with_gaps_like
 from missdiff.tables.frames import to_pandas
 from missdiff.tables.variable import Floats
 
-_FEWEST_ROWS = 6
+FEWEST_ROWS = 6
 _DETECTION_ROWS = 8000
 _UTILITY_ROWS = 50_000
 _PROBES = 2000
@@ -161,8 +161,8 @@ class Comparison:
 
     def _matrix(self, table: Any, role: str) -> Floats:
         values = self.encoding.values(table, role)
-        if len(values) < _FEWEST_ROWS:
-            raise MissDiffError(f"The {role} table has {len(values)} rows. A comparison needs {_FEWEST_ROWS} or more.")
+        if len(values) < FEWEST_ROWS:
+            raise MissDiffError(f"The {role} table has {len(values)} rows. A comparison needs {FEWEST_ROWS} or more.")
         return self.encoding.grouped(values)
 
     def _metric(self, index: int) -> Metric:

@@ -50,9 +50,9 @@ def trend_errors(real: Floats, synthetic: Floats, categorical: Flags) -> pd.Data
 
 def _correlations(values: Floats, numbers: Flags) -> Floats:
     """Pearson's correlations, with 0 where there is none to compute, as for a constant."""
-    every = range(len(numbers))
-    among_numbers = pd.DataFrame(values).loc[:, numbers].corr()
-    return np.asarray(among_numbers.reindex(index=every, columns=every).fillna(0))
+    correlations = np.zeros((len(numbers), len(numbers)))
+    correlations[np.ix_(numbers, numbers)] = pd.DataFrame(values[:, numbers]).corr()
+    return np.nan_to_num(correlations)
 
 
 def _cells(values: Floats, real: Floats, categorical: Flags) -> Indices:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from missdiff.errors import MissDiffError
+from missdiff.evaluation.comparison import FEWEST_ROWS
 from missdiff.evaluation.report.contents import Contents
 from missdiff.evaluation.report.document import Report
 from missdiff.evaluation.report.gaps import describe_gaps
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from missdiff.model import MissDiff
 
 __all__ = ["Report", "report"]
-
-_FEWEST_ROWS = 6
 
 
 def report(
@@ -54,8 +53,8 @@ def report(
     19
     """
     frame = to_pandas(table)[0]
-    if len(frame) < _FEWEST_ROWS:
-        raise MissDiffError(f"The table has {len(frame)} rows. A report needs {_FEWEST_ROWS} or more.")
+    if len(frame) < FEWEST_ROWS:
+        raise MissDiffError(f"The table has {len(frame)} rows. A report needs {FEWEST_ROWS} or more.")
     if synthetic is None and (holdout is not None or target is not None):
         raise MissDiffError("A holdout and a target serve to judge synthetic rows. Give those too, or leave them out.")
     if model is not None and not hasattr(model, "impute"):
