@@ -11,6 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 Rng = np.random.Generator
+OTHER_COLUMNS = "defghijk"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,16 @@ def _skewed_and_categorical(rng: Rng, rows: int) -> pd.DataFrame:
     return t.assign(y=0.5 * t.a + 1.0 * (t.b == "q") - 0.8 * (t.b == "r") + 0.5 * t.c + rng.normal(size=rows))
 
 
+def _subgroup_effect(rng: Rng, rows: int) -> pd.DataFrame:
+    t = _covariates(rng, rows).assign(b=lambda t: 1.0 * (t.b > 0))
+    return t.assign(y=1.0 * (rng.random(rows) < expit(-0.3 * t.a + 0.5 * t.c - 0.5 * t.b + 1.2 * t.a * t.b)))
+
+
+def _among_other_columns(rng: Rng, rows: int) -> pd.DataFrame:
+    t = _normal_outcome(lambda t: 0.5 * (t.a + t.b + t.c + t.a * t.b))(rng, rows)
+    return t.assign(**{name: 0.5 * t.c + rng.normal(size=rows) for name in OTHER_COLUMNS})
+
+
 def _main_effects(t: pd.DataFrame) -> dict[str, Any]:
     return {"a": t.a, "b": t.b, "c": t.c}
 
@@ -107,5 +118,20 @@ SCENARIOS = {
         {"y": (0.8, "a", 0.5)},
         _main_effects,
         {"intercept": 1.0, "a": 0.5},
+    ),
+    "subgroup": Scenario(
+        _subgroup_effect, TWO_COVARIATES, lambda t: _main_effects(t) | {"a × b": t.a * t.b}, {"a × b": 1.2}, binary=True
+    ),
+    "threshold": Scenario(
+        _normal_outcome(lambda t: 1.0 * (t.a > 0.5) + 0.5 * (t.b + t.c)),
+        TWO_COVARIATES,
+        lambda t: {"a > 0.5": t.a > 0.5, "b": t.b, "c": t.c},
+        {"a > 0.5": 1.0},
+    ),
+    "twelve-columns": Scenario(
+        _among_other_columns,
+        dict.fromkeys(["a", "b", "y", *OTHER_COLUMNS], (0.2, "c", 1.0)),
+        lambda t: _main_effects(t) | {"a × b": t.a * t.b},
+        {"a × b": 0.5},
     ),
 }

@@ -14,6 +14,7 @@ from missdiff.diffusion.hardware import choose_device
 from missdiff.diffusion.training import Watch
 from missdiff.errors import MissDiffError, MissDiffWarning
 from missdiff.methods.base import Job, Method
+from missdiff.methods.ensemble import Ensemble
 from missdiff.methods.gap_pattern import GapPattern
 from missdiff.methods.score import Score
 from missdiff.methods.unmask import Unmask
@@ -99,7 +100,7 @@ def learn(
     job = Job(values, weights, codecs, constraints, settings.effort, device, watch, rng, for_synthesis)
     # A caller may have switched gradients off for work of their own.
     with torch.inference_mode(False), torch.enable_grad():
-        method = METHOD_CLASSES[settings.method].fit(job, settings.method_options)
+        method = (METHOD_CLASSES[settings.method] if members == 1 else Ensemble).fit(job, settings.method_options)
     gap_pattern = GapPattern.fit(job, method, structure)
     if progress:
         progress("Learning", PROGRESS_TICKS, PROGRESS_TICKS)

@@ -11,8 +11,6 @@ from missdiff.diffusion.network import UnmaskNetwork
 from missdiff.diffusion.rows import MOST_HELD_OUT, RowSplit
 from missdiff.diffusion.unmask import UnmaskObjective
 
-# How far, in nats per held-out cell, the members may fall behind their linear models before training stops.
-MOST_OVERFITTING = 0.25
 ROWS_PER_PATTERN = 2
 
 
@@ -39,12 +37,12 @@ class EnsembleObjective(UnmaskObjective):
         self.batches.renew(network if index else None, steps * self.size)
         self.rows = iter(self.batches.training_rows(steps, self.size))
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(4 * self.size, least=self.size)]
-        self.acceptable = super().held_out_loss(self.linear).mean() + MOST_OVERFITTING
+        self.linear_loss = super().held_out_loss(self.linear).mean()
 
     def held_out_loss(self, network: UnmaskNetwork) -> Tensor:
-        """All acceptable losses count as equal, so that the latest weights are kept."""
+        """All losses below the linear model's count as equal, so that the latest such weights are kept."""
         loss = super().held_out_loss(network)
-        return loss.mean().maximum(self.acceptable).expand_as(loss)
+        return loss.mean().maximum(self.linear_loss).expand_as(loss)
 
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         """Pick one of the table's gaps, and hide what is unknown in its row when the sampler comes to it."""

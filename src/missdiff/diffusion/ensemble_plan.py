@@ -15,7 +15,7 @@ MOST_FACTORS = 32
 LINEAR_FLOATS = 40_000_000
 
 
-def plan_ensemble(layout: Layout, rows: int, members: int, effort: float) -> Plan:
+def plan_ensemble(layout: Layout, rows: int, effort: float, members: int) -> Plan:
     large, factors = rows >= 3000, max(0, min(layout.scores - 1, MOST_FACTORS))
     width = 48 if large else 32
     architecture = Architecture(

@@ -54,9 +54,16 @@ class Watch:
 
     def stage(self, start: float, end: float) -> "Watch":
         """For a stage that begins now, and makes up this stretch of the whole."""
-        now, report = time.perf_counter(), self.progress
+        now = time.perf_counter()
         deadline = None if self.deadline is None else now + (self.deadline - now) * (end - start) / (1 - start)
-        return Watch(deadline, report and (lambda done: report(start + (end - start) * done)))
+        return Watch(deadline, lambda done: self.report(start + (end - start) * done))
+
+    def is_late(self) -> bool:
+        return self.deadline is not None and time.perf_counter() > self.deadline
+
+    def report(self, done: float) -> None:
+        if self.progress:
+            self.progress(done)
 
 
 def train(network: Network, objective: Objective[Network], schedule: Schedule, watch: Watch) -> int:
@@ -101,8 +108,7 @@ class _Run(Generic[Network]):
         with torch.no_grad():
             for average, latest in zip(self.average.parameters(), self.learner.parameters(), strict=True):
                 average.lerp_(latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
-        if self.watch.progress:
-            self.watch.progress(done)
+        self.watch.report(done)
 
     @torch.no_grad()
     def _keep_if_better(self) -> bool:

@@ -17,7 +17,6 @@ from missdiff.tables.codecs.mixture import Forecast
 from missdiff.tables.columns.layout import choose_from
 from missdiff.tables.columns.series import spell
 from missdiff.tables.structure import Structure
-from missdiff.tables.structure.rules import Linear
 from missdiff.tables.variable import Flags, Floats
 
 if TYPE_CHECKING:
@@ -114,7 +113,7 @@ def _check_rules(structure: Structure, before: Floats, after: Floats, shift: Shi
         if not (rule.broken(after, structure.variables) & ~rule.broken(before, structure.variables)).any():
             continue
         others = ", ".join(structure.variables[j].name for j in rule.members if j != shift.variable)
-        if rule.relation == "=" if isinstance(rule, Linear) else rule.determines:
+        if rule.determines:
             raise MissDiffError(
                 f"Column {name!r} is tied exactly to {others or 'a rule'}, which a shift would leave behind. "
                 "Impute without the derived column, and compute it in the analysis."

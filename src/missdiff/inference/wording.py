@@ -32,6 +32,7 @@ def methods_text(
         f"We made {m} imputations with missdiff {__version__} (seed {seed}{effort}{limit}).",
         "Each was drawn from its own absorbing diffusion model, fitted to the observed cells under "
         "Bayesian-bootstrap weights, with the rows taken to be independent.",
+        *_regressions_text(learned),
         f"The imputation model used {', '.join(names)}" + (f"; it did not use {unused}." if unused else "."),
         f"The model kept these rules: {'; '.join(rules)}." * bool(rules),
         f"Cells that do not apply were left empty: {'; '.join(gates)}." * bool(gates),
@@ -40,3 +41,19 @@ def methods_text(
         "Estimates were pooled by Rubin's rules, with Barnard-Rubin degrees of freedom.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _regressions_text(learned: "Learned") -> list[str]:
+    from missdiff.methods.ensemble import Ensemble
+
+    if not (isinstance(learned.method, Ensemble) and learned.method.regressions):
+        return []
+    joint, names = learned.method.regressions.joint, [variable.name for variable in learned.structure.variables]
+    outcomes = []
+    for outcome in joint.outcomes:
+        pairs = dict.fromkeys((left, right) for left, right in joint.basis.owner[outcome.terms.T] if left >= 0)
+        terms = ", ".join(f"{names[j]}²" if j == k else f"{names[j]} × {names[k]}" for j, k in pairs)
+        outcomes.append(names[outcome.variable] + f" (with {terms})" * bool(terms))
+    redrawn = ", ".join(names[j] for j in sorted(regression.variable for regression in joint.redrawn))
+    aim = f", to be compatible with regressions of {' and of '.join(outcomes)}" * bool(outcomes)
+    return [f"The fills of {redrawn} were then redrawn from Bayesian regressions by data augmentation{aim}."]

@@ -1,6 +1,6 @@
 """The default method, from values to values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -9,13 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from missdiff.diffusion.batches import Batches
-from missdiff.diffusion.cells import Cells
+from missdiff.diffusion.cells import Cells, Layout
 from missdiff.diffusion.chain import Chain, ChainShape
-from missdiff.diffusion.ensemble import EnsembleObjective, OutOfBag
-from missdiff.diffusion.ensemble_plan import plan_ensemble
 from missdiff.diffusion.heads import Conditional
 from missdiff.diffusion.network import Architecture, UnmaskNetwork
-from missdiff.diffusion.plan import plan_chain, plan_unmask
+from missdiff.diffusion.plan import Plan, plan_chain, plan_unmask
 from missdiff.diffusion.reveal import follow_chain, reveal
 from missdiff.diffusion.rows import RowSplit
 from missdiff.diffusion.training import train
@@ -43,15 +41,29 @@ class Unmask:
 
     @classmethod
     def fit(cls, job: Job, options: Mapping[str, Any]) -> Self:
+        method, plan, batches = cls._start(job, options, plan_unmask, RowSplit)
+        network, order, layout = method.network, method.order, method.network.layout
+        chain_plan = plan_chain(layout, len(job.values), job.effort) if job.for_synthesis else None
+        objective = UnmaskObjective(batches, plan.batch, order, synthesises=job.for_synthesis and not chain_plan)
+        train(network, objective, plan.schedule, job.watch.stage(0, SHARE_BEFORE_THE_CHAIN if chain_plan else 1))
+        if chain_plan:
+            method.chain = Chain(layout, order, chain_plan.shape, generator_from(job.rng))
+            method.chain.start_from(network.base)
+            watch = job.watch.stage(SHARE_BEFORE_THE_CHAIN, 1)
+            train(method.chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, watch)
+        return method
+
+    @classmethod
+    def _start(
+        cls, job: Job, options: Mapping[str, Any], planner: Callable[[Layout, int, float], Plan], split: type[RowSplit]
+    ) -> tuple[Self, Plan, Batches]:
+        """The method with its linear model fitted and its network untrained, and what that network will train on."""
         if options:
             raise MissDiffError(f'method="unmask" has no options, but got {", ".join(options)}. Leave them out.')
         layout, generator = layout_of(job.codecs, job.device), generator_from(job.rng, job.device)
         cells, seen = cells_of(job.codecs, job.values[None], job.device), seen_in(job.values, job.device)
         weights = torch.from_numpy(job.weights).float().to(job.device)
-        members, rows = weights.shape
-        plan = (
-            plan_unmask(layout, rows, job.effort) if members == 1 else plan_ensemble(layout, rows, members, job.effort)
-        )
+        plan = planner(layout, len(job.values), job.effort)
         network = UnmaskNetwork(layout, plan.architecture, generator_from(job.rng))
         some = slice(plan.linear_rows)
         score, score_seen = cells.score[..., some], seen[:, layout.score_owner, some]
@@ -62,22 +74,7 @@ class Unmask:
             filled = cls(job.codecs, network, order).fill(job.values[rows.cpu().numpy()], job.constraints, job.rng)
             return cells_of(job.codecs, filled, job.device)
 
-        chain_plan = plan_chain(layout, rows, job.effort) if job.for_synthesis else None
-        objective: UnmaskObjective
-        if members == 1:
-            batches = Batches(layout, cells, seen, RowSplit(weights, generator), refill)
-            objective = UnmaskObjective(batches, plan.batch, order, synthesises=job.for_synthesis and not chain_plan)
-        else:
-            batches = Batches(layout, cells, seen, OutOfBag(weights, generator), refill)
-            objective = EnsembleObjective(batches, plan.batch, network, order)
-        train(network, objective, plan.schedule, job.watch.stage(0, SHARE_BEFORE_THE_CHAIN if chain_plan else 1))
-        if chain_plan is None:
-            return cls(job.codecs, network, order)
-        chain = Chain(layout, order, chain_plan.shape, generator_from(job.rng))
-        chain.start_from(network.base)
-        watch = job.watch.stage(SHARE_BEFORE_THE_CHAIN, 1)
-        train(chain, ChainObjective(batches, chain_plan.batch, network), chain_plan.schedule, watch)
-        return cls(job.codecs, network, order, chain)
+        return cls(job.codecs, network, order), plan, Batches(layout, cells, seen, split(weights, generator), refill)
 
     def fill(
         self, values: Floats, constraints: Constraints, rng: np.random.Generator, tilt: Tilt | None = None
@@ -95,7 +92,7 @@ class Unmask:
         def choose(variable: int, rows: Tensor, conditional: Conditional) -> Cells:
             codec, at = self.codecs[variable], rows.cpu().numpy()
             so_far = filled.take(at, 1).reshape(-1, filled.shape[2])
-            forecast = _forecast(conditional)
+            forecast = forecast_of(conditional)
             if tilt:
                 forecast = tilt(variable, so_far, forecast)
             drawn = codec.draw(forecast, constraints.limits(variable, so_far), rng)
@@ -123,7 +120,7 @@ class Unmask:
             everything, gaps = self.network(cells, seen, exact=True), np.isnan(batch)
             for variable in (j for j in self.order if gaps[:, j].any()):
                 at = np.flatnonzero(gaps[:, variable])
-                forecast = _forecast(everything.of_variable(layout, variable)).of_rows(at)
+                forecast = forecast_of(everything.of_variable(layout, variable)).of_rows(at)
                 guess = self.codecs[variable].best_guess(forecast, constraints.limits(variable, batch[at]))
                 batch[at, variable] = constraints.nearest(variable, batch[at], guess)
             filled[rows] = batch
@@ -196,7 +193,7 @@ def drawing_order(codecs: Sequence[Codec], values: Floats, constraints: Constrai
     return order
 
 
-def _forecast(conditional: Conditional) -> Forecast:
+def forecast_of(conditional: Conditional) -> Forecast:
     """One variable's conditional, with the members' rows set end to end."""
     log_chance, log_weight, mean, log_scale = conditional
     parts = log_chance.exp(), log_weight.exp().flatten(1, 2), mean.flatten(1, 2), log_scale.exp().flatten(1, 2)

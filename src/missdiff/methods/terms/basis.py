@@ -1,0 +1,69 @@
+"""The functions of single variables from which a regression's terms are made."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from missdiff.tables.codecs import Codec
+from missdiff.tables.codecs.levels import LevelCodec, nearest
+from missdiff.tables.codecs.numbers import NumberCodec
+from missdiff.tables.variable import Floats, Indices
+
+CONSTANT = 0
+
+
+class Basis:
+    """Column 0 is the constant. A number has two columns, its value and its score, and a category one for each level
+    but the commonest. All are centred. A *term* is the product of two columns, so a main effect is one times column 0.
+    """
+
+    def __init__(self, codecs: Sequence[Codec], values: Floats) -> None:
+        self.codecs = codecs
+        self.centre, self.scale = np.nanmean(values, 0), np.nanstd(values, 0) + 1e-300
+        sizes = [
+            2 if codec.continuous else len(codec.variable.support) - 1 if is_nominal(codec) else 1 for codec in codecs
+        ]
+        self.start = np.cumsum([1, *sizes])
+        self.owner = np.repeat(np.arange(-1, len(codecs)), [1, *sizes])
+        numbers = self.start[:-1][[codec.continuous for codec in codecs]]
+        columns = np.arange(len(self.owner))
+        # Two ways to give each variable a main effect.
+        self.as_values, self.as_scores = np.delete(columns, numbers + 1), np.delete(columns, numbers)
+
+    def expand(self, values: Floats) -> Floats:
+        """From (..., variables) to (..., columns)."""
+        parts = [self.of(variable, values[..., variable]) for variable in range(len(self.codecs))]
+        return np.concatenate([np.ones_like(values[..., :1]), *parts], -1)
+
+    def of(self, variable: int, column: Floats) -> Floats:
+        """One variable's columns, along a new last axis."""
+        codec = self.codecs[variable]
+        standard = (column - self.centre[variable]) / self.scale[variable]
+        if isinstance(codec, NumberCodec):
+            return np.stack([standard, np.interp(column, codec.knots, codec.knot_scores)], -1)
+        if not is_nominal(codec):
+            return standard[..., None]
+        levels = np.delete(np.arange(len(codec.level_shares)), codec.level_shares.argmax())
+        indicators = nearest(np.array(codec.variable.support), column)[..., None] == levels
+        centred: Floats = indicators - codec.level_shares[levels]
+        return centred
+
+    def columns_of(self, variable: int) -> slice:
+        return slice(self.start[variable], self.start[variable + 1])
+
+    def main_effects(self, columns: Indices, variables: Sequence[int]) -> Indices:
+        """The terms, of shape (2, terms), for the constant and for those of the `columns` that these variables own."""
+        kept = columns[np.isin(self.owner[columns], [-1, *variables])]
+        return np.stack([np.full_like(kept, CONSTANT), kept])
+
+
+def is_nominal(codec: Codec) -> bool:
+    return isinstance(codec, LevelCodec) and (codec.variable.kind == "category" or len(codec.variable.support) <= 2)
+
+
+def design_of(expanded: Floats, terms: Indices) -> Floats:
+    """From (..., columns) to (..., terms)."""
+    design: Floats = expanded.take(terms[1], -1)
+    products = np.flatnonzero(terms[0] != CONSTANT)
+    design[..., products] *= expanded.take(terms[0, products], -1)
+    return design

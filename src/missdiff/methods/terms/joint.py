@@ -1,0 +1,122 @@
+"""The regressions as one model of a row, and the Gibbs sampler that redraws gaps under it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from missdiff.methods.base import Tilt
+from missdiff.methods.terms.basis import Basis, design_of
+from missdiff.methods.terms.families import can_draw, covariate_family
+from missdiff.methods.terms.regression import Coefficients, Regression
+from missdiff.tables.codecs import Codec
+from missdiff.tables.codecs.mixture import Forecast, pick
+from missdiff.tables.structure import Constraints
+from missdiff.tables.variable import Flags, Floats, Indices
+
+
+@dataclass(frozen=True)
+class JointModel:
+    """The outcomes' regressions, and for each variable that is redrawn its own: that one, or one on the covariates."""
+
+    basis: Basis
+    outcomes: list[Regression]
+    redrawn: list[Regression]
+
+    @classmethod
+    def around(cls, basis: Basis, outcomes: list[Regression], gaps: Flags) -> "JointModel":
+        covariates = [j for j in range(len(basis.codecs)) if all(j != outcome.variable for outcome in outcomes)]
+        own = [
+            Regression(j, family, basis.main_effects(basis.as_scores, [k for k in covariates if k != j]))
+            for j in covariates
+            if (family := covariate_family(basis.codecs[j]))
+        ]
+        own += [outcome for outcome in reversed(outcomes) if can_draw(basis.codecs[outcome.variable])]
+        missing = gaps.sum(0)
+        return cls(basis, outcomes, [r for r in own if 0 < missing[r.variable] < len(gaps) - 2 * r.terms.shape[1]])
+
+    @property
+    def regressions(self) -> list[Regression]:
+        return list(dict.fromkeys(self.outcomes + self.redrawn))
+
+    def depending_on(self, own: Regression) -> list[Regression]:
+        """The outcomes whose regressions hold this variable."""
+        return self.outcomes[: self.outcomes.index(own)] if own in self.outcomes else self.outcomes
+
+
+Fitted = dict[Regression, Coefficients]
+
+
+class Completion:
+    """Some members' completed rows, of shape (members, rows, variables), which the sampler changes in place."""
+
+    def __init__(self, model: JointModel, filled: Floats, constraints: Constraints, rng: np.random.Generator) -> None:
+        self.model, self.filled, self.constraints, self.rng = model, filled, constraints, rng
+        self.expanded = model.basis.expand(filled)
+
+    def fit(self, weight: Floats) -> Fitted:
+        return {r: r.fit(self._design(r), self.filled[..., r.variable], weight).mode for r in self.model.regressions}
+
+    def draw_coefficients(self, last: Fitted, gaps: Flags) -> Fitted:
+        drawn = {}
+        for regression in self.model.regressions:
+            # Its own fills tell a regression something only where an outcome has had a say in them.
+            rows = slice(None) if self.model.depending_on(regression) else np.flatnonzero(~gaps[:, regression.variable])
+            column = self.filled[:, rows, regression.variable]
+            posterior = regression.fit(self._design(regression, rows), column, start=last.get(regression))
+            drawn[regression] = posterior.draw(self.rng)
+        return drawn
+
+    def sweep(self, fitted: Fitted, gaps: Flags, candidates: int, tilt: Tilt | None = None) -> None:
+        """Let each fill compete with new candidates, which leaves the model's distribution as it is."""
+        basis = self.model.basis
+        for own in self.model.redrawn:
+            variable, rows = own.variable, np.flatnonzero(gaps[:, own.variable])
+            # A variable that no outcome depends on has nothing to compete for, and takes a new draw.
+            competes = bool(self.model.depending_on(own))
+            options = self.propose(own, fitted, rows, candidates if competes else 1, tilt)
+            if competes:
+                options = self.choose(
+                    own, fitted, rows, np.concatenate([self.filled[None, :, rows, variable], options])
+                )
+            kept = self.constraints.nearest(variable, self._without(variable, rows), options.ravel())
+            self.filled[:, rows, variable] = kept.reshape(options.shape[1:])
+            self.expanded[:, rows, basis.columns_of(variable)] = basis.of(variable, self.filled[:, rows, variable])
+
+    def propose(self, own: Regression, fitted: Fitted, rows: Indices, count: int, tilt: Tilt | None = None) -> Floats:
+        """Draws from a variable's own regression, which knows nothing of the outcomes that depend on it."""
+        forecast = own.family.forecast(fitted[own].predict(self._design(own, rows)), fitted[own].spread)
+        forecast = tilt(own.variable, self._without(own.variable, rows), forecast) if tilt else forecast
+        return self.draw(own.variable, own.family.codec, forecast, rows, count)
+
+    def draw(self, variable: int, codec: Codec, forecast: Forecast, rows: Indices, count: int) -> Floats:
+        """Draws that keep the rules: (count, members, rows)."""
+        limits = self.constraints.limits(variable, self._without(variable, rows))
+        again = np.tile(np.arange(len(self.filled) * len(rows)), count)
+        drawn = codec.draw(forecast.of_rows(again), limits.of_rows(again), self.rng)
+        return drawn.reshape(count, len(self.filled), len(rows))
+
+    def choose(self, own: Regression, fitted: Fitted, rows: Indices, options: Floats, count: int = 1) -> Floats:
+        """Draws among the (options, members, rows), by how likely each makes the outcomes: (count, members, rows)."""
+        basis, known = self.model.basis, self.expanded[:, rows]
+        tried = dict(enumerate(np.moveaxis(basis.of(own.variable, options), -1, 0), basis.start[own.variable]))
+        log_odds = np.zeros(options.shape)
+        for outcome in self.model.depending_on(own):
+            slopes, spread = fitted[outcome]
+            touched = (basis.owner[outcome.terms] == own.variable).any(0)
+            predictor = Coefficients(slopes * ~touched, spread).predict(design_of(known, outcome.terms))[:, 0]
+            for term, slope in zip(outcome.terms.T[touched], slopes[:, 0].T[touched], strict=True):
+                left, right = (tried.get(column, known[..., column]) for column in term)
+                predictor = predictor + slope[:, None] * left * right
+            column = self.filled[:, rows, outcome.variable]
+            log_odds += outcome.family.log_likelihood(column, predictor[..., None, :], spread)
+        odds = np.tile(np.exp(log_odds - log_odds.max(0)).reshape(len(options), -1), count)
+        return np.take_along_axis(options, pick(odds, self.rng).reshape(count, *options.shape[1:]), 0)
+
+    def _design(self, regression: Regression, rows: Indices | slice = slice(None)) -> Floats:
+        return design_of(self.expanded[:, rows], regression.terms)
+
+    def _without(self, variable: int, rows: Indices) -> Floats:
+        """The members' rows set end to end, with this variable unknown."""
+        so_far = self.filled[:, rows].reshape(-1, self.filled.shape[2])
+        so_far[:, variable] = np.nan
+        return so_far

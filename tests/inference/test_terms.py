@@ -1,0 +1,85 @@
+"""The regressions that keep interactions and curves, against the analysis of the table before it lost its cells."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy.special import logit
+
+from missdiff.inference import multiple_impute
+
+ROWS = 1500
+
+
+def normals(seed):
+    rng = np.random.default_rng(seed)
+    return rng, pd.DataFrame(rng.normal(size=(ROWS, 2)), columns=["a", "b"])
+
+
+def lose_a_where_y_is_high(table, rng):
+    return table.assign(a=table.a.mask(rng.random(len(table)) < 0.8 * table.y.rank(pct=True)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "term", "named"),
+    [("y ~ a * b", "a:b", "y (with a × b"), ("y ~ a + b + I(a**2)", "I(a ** 2)", "y (with a²")],
+)
+def test_a_term_keeps_its_size_when_its_factor_has_gaps(formula, term, named):
+    rng, full = normals(0)
+    full["y"] = 0.5 * full.a + 0.6 * full.a * (full.b if term == "a:b" else full.a) + rng.normal(size=ROWS)
+    copies = multiple_impute(lose_a_where_y_is_high(full, rng), 8, random_state=0)
+    pooled = copies.pool(lambda t: smf.ols(formula, t).fit())
+    assert pooled.estimate[term] == pytest.approx(smf.ols(formula, full).fit().params[term], rel=0.1)
+    assert named in copies.methods_text()
+
+
+@pytest.fixture(scope="module")
+def subgroups():
+    """The dose helps in one of three groups only. Groups, doses and the outcome on a 1-7 scale all have gaps."""
+    rng = np.random.default_rng(1)
+    full = pd.DataFrame({"group": rng.choice(["p", "q", "r"], ROWS), "dose": rng.normal(size=ROWS)})
+    full["y"] = (4 + full.dose * (full.group == "q") + 0.8 * rng.normal(size=ROWS)).round().clip(1, 7)
+    table = full.mask(rng.random(full.shape) < 0.25)
+    return full, table, multiple_impute(table, 8, effort=0.1, random_state=0)
+
+
+def test_an_effect_in_one_group_is_kept(subgroups):
+    full, table, copies = subgroups
+    term, analysis = "dose:group[T.q]", lambda t: smf.ols("y ~ dose * group", t).fit()
+    assert copies.pool(analysis).estimate[term] == pytest.approx(analysis(full).params[term], rel=0.12)
+    assert set(copies[0].y) <= set(full.y)
+    pd.testing.assert_frame_equal(copies[0].where(table.notna()), table)
+
+
+def test_a_shift_in_log_odds_reaches_a_redrawn_category(subgroups):
+    _, table, copies = subgroups
+    assert "The fills of group" in copies.methods_text()
+    # Without the outcome, every row has the same odds of each group.
+    blank = table.group.isna() & table.y.isna()
+    shifted = copies.shifted("group", 1.5, level="p")
+    before, after = (logit(np.mean([copy.group[blank] == "p" for copy in some])) for some in (copies, shifted))
+    assert after - before == pytest.approx(1.5, abs=0.25)
+
+
+def test_redrawn_fills_keep_the_rules():
+    rng, full = normals(2)
+    full = full.assign(y=full.a * full.b + rng.normal(size=ROWS), cap=full.a + rng.exponential(size=ROWS))
+    copies = multiple_impute(lose_a_where_y_is_high(full, rng), 3, rules=["a <= cap"], effort=0.1, random_state=0)
+    assert "The fills of a" in copies.methods_text()
+    assert all((copy.a <= copy.cap).all() for copy in copies)
+
+
+def test_a_shape_that_no_regression_has_is_left_to_the_networks():
+    rng, full = normals(3)
+    full["y"] = full.b**2 + 0.3 * rng.normal(size=ROWS)
+    full["a"] = np.sin(3 * full.b) + 0.1 * rng.normal(size=ROWS)
+    hidden = rng.random(ROWS) < 0.3
+    copies = multiple_impute(full.assign(a=full.a.mask(hidden)), 3, find_rules=False, random_state=0)
+    assert "redrawn" not in copies.methods_text()
+    assert (copies[0].a - full.a)[hidden].abs().median() < 0.25
+
+
+def test_a_linear_table_needs_no_regression():
+    rng, full = normals(4)
+    full["y"] = full.a + full.b + rng.normal(size=ROWS)
+    assert "redrawn" not in multiple_impute(lose_a_where_y_is_high(full, rng), 4, random_state=0).methods_text()
