@@ -1,0 +1,70 @@
+"""Peak memory and CPU time of the commands that stream, on generated files of five columns with 10% gaps."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv, parquet
+from timing import compile_sources, run_command
+
+BLOCK_ROWS = 100_000
+COMMANDS = {
+    "`fit`, Parquet": "fit table.parquet -o table.missdiff --effort 0.1",
+    "`sample`, Parquet": "sample table.missdiff -n {rows} -o out.parquet",
+    "`synthesize`, Parquet": "synthesize table.parquet -o out.parquet --effort 0.1",
+    "`impute`, Parquet": "impute table.parquet -o out.parquet --effort 0.1",
+    "`impute`, CSV": "impute table.csv -o out.csv --effort 0.1",
+}
+
+
+def block_of(rows: int, rng: np.random.Generator) -> pa.Table:
+    signal = rng.normal(size=(rows, 1)) + rng.normal(size=(rows, 5))
+    frame = pd.DataFrame(
+        {
+            "height": (170 + 7 * signal[:, 0]).round(1),
+            "income": np.exp(10 + signal[:, 1] / 2).round(2),
+            "visits": rng.poisson(np.exp(signal[:, 2] / 2)),
+            "region": np.take(["north", "east", "south", "west"], np.digitize(signal[:, 3], [-1, 0, 1])),
+            "member": np.where(signal[:, 4] > 0, "yes", "no"),
+        }
+    )
+    return pa.table(frame.mask(rng.random(frame.shape) < 0.1))
+
+
+def write_tables(rows: int, folder: Path) -> None:
+    """Block by block, since Linux counts the peak memory of a process towards that of its children."""
+    rng = np.random.default_rng(0)
+    schema = block_of(1000, rng).schema
+    with (
+        parquet.ParquetWriter(folder / "table.parquet", schema) as typed,
+        csv.CSVWriter(folder / "table.csv", schema) as text,
+    ):
+        for start in range(0, rows, BLOCK_ROWS):
+            block = block_of(min(BLOCK_ROWS, rows - start), rng).cast(schema)
+            typed.write(block)
+            text.write(block)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=[500_000, 5_000_000])
+    sizes = parser.parse_args().rows
+    compile_sources()
+    heads = [f"{figure}, {rows:,} rows" for figure in ("Peak MB", "CPU s") for rows in sizes]
+    print(f"| Command | {' | '.join(heads)} |\n|---|{'---:|' * len(heads)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = {rows: Path(scratch, str(rows)) for rows in sizes}
+        for rows, folder in folders.items():
+            folder.mkdir()
+            write_tables(rows, folder)
+        for name, command in COMMANDS.items():
+            costs = [run_command(f"{command.format(rows=rows)} --seed 0", folders[rows]) for rows in sizes]
+            cells = [f"{cost.peak_megabytes:,.0f}" for cost in costs] + [f"{cost.cpu_seconds:.1f}" for cost in costs]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
