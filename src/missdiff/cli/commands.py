@@ -144,7 +144,7 @@ def sample(
     ] = None,
     gaps: Gaps = False,
     real: Annotated[
-        Path | None, typer.Option(help="The real table, so that none of its unique rows is copied.")
+        Path | None, typer.Option(help="The table that was learned, so that no unique row is copied.")
     ] = None,
     seed: Seed = None,
     device: Device = "auto",
