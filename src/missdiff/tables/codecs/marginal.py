@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtr, ndtri
 
 from missdiff.tables.codecs.numbers import NumberCodec
+from missdiff.tables.columns.precision import Precision
 from missdiff.tables.variable import Flags, Floats, Indices, Variable
 
 MOST_KNOTS = 256
@@ -46,6 +47,7 @@ def fit_number(variable: Variable, column: Floats, people: Indices | None, rare:
         classes / classes.sum(),
         reach,
         safe,
+        Precision.of(np.clip(ordered, *safe)),
     )
 
 

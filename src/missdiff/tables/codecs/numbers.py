@@ -1,6 +1,6 @@
 """The codec of a continuous variable: a few spikes, and a monotone map between all other values and scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from missdiff.tables.codecs.levels import nearest
 from missdiff.tables.codecs.mixture import Forecast, Truncated, draw_score, pick
+from missdiff.tables.columns.precision import Precision
 from missdiff.tables.variable import Floats, Indices, Limits, Variable
 
 QUADRATURE = ndtri((np.arange(12) + 0.5) / 12)
@@ -27,6 +28,7 @@ class NumberCodec:
     shares: Floats
     reach: tuple[float, float]  # of imputed values
     safe: tuple[float, float]  # of synthetic values, short of the most extreme rows
+    precision: Precision = field(default_factory=Precision)
 
     continuous = True
 
@@ -62,7 +64,12 @@ class NumberCodec:
             rest = Truncated(forecast, floor[outside], ceiling[outside])
             odds = self._allowed_odds(forecast, rest.probability, low[outside], high[outside])
             value[outside] = self.decode(pick(odds, rng), rest.draw(rng))
-        return np.clip(value, low, high)
+        value = np.clip(value, low, high)
+        if self.precision == Precision():
+            return value
+        # A spike, and a value that a rule calls for, keep all their decimals.
+        usual = self._round(self.precision.round(value))
+        return np.where((usual >= low) & (usual <= high) & ~np.isin(value, self.spikes), usual, value)
 
     def best_guess(self, forecast: Forecast, limits: Limits) -> Floats:
         low, high = self._bounds(limits)
@@ -108,6 +115,7 @@ class NumberCodec:
             "knots": self.knots[kept].tolist(),
             "knot_scores": self.knot_scores[kept].tolist(),
             "safe": list(self.safe),
+            "precision": [self.precision.lowest, *self.precision.decimals],
         }
 
     @classmethod
@@ -115,11 +123,15 @@ class NumberCodec:
         arrays = [np.array(data[name], float) for name in ("knots", "knot_scores", "spikes", "spike_scores", "shares")]
         knots, knot_scores, spikes, spike_scores, shares = arrays
         low, high = map(float, data["safe"])
+        lowest, *decimals = map(int, data["precision"]) if "precision" in data else (0, *Precision().decimals)
         if not (
             all(array.ndim == 1 and np.isfinite(array).all() for array in arrays)
             and len(knots) == len(knot_scores) > 0
             and len(spikes) == len(spike_scores) == len(shares) - 1
+            and abs(lowest) < 100
+            and 0 <= min(decimals) <= max(decimals) < 100
             and ((shares > 0) & (shares <= 1)).all()
         ):
             raise ValueError("the codec's arrays do not match")
-        return cls(variable, knots, knot_scores, spikes, spike_scores, shares, (low, high), (low, high))
+        precision = Precision(lowest, tuple(decimals))
+        return cls(variable, knots, knot_scores, spikes, spike_scores, shares, (low, high), (low, high), precision)
