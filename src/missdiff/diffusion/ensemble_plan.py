@@ -12,7 +12,7 @@ from missdiff.diffusion.training import Schedule
 
 MOST_FACTORS = 32
 # The linear model's fit holds a factors × factors matrix for each row and member.
-LINEAR_FLOATS = 40_000_000
+LINEAR_FLOATS = 12_000_000
 
 
 def plan_ensemble(layout: Layout, rows: int, effort: float, members: int) -> Plan:

@@ -52,9 +52,9 @@ def plan_unmask(layout: Layout, rows: int, effort: float) -> Plan:
     schedule = Schedule(
         steps=_steps(_by_rows(rows, 220, 1000, 1100) * spare, effort),
         learning_rate=_by_rows(rows, 0.012, 0.005, 0.005),
-        weight_decay=0.2,
+        weight_decay=_by_rows(rows, 0.2, 0.1, 0.1),
         rounds=_rounds(10, effort),
-        longest_rotated_side=batch + 64,
+        longest_rotated_side=max(width, round(_by_rows(rows, 192, 100, 100))),
     )
     linear_rows = int(_by_rows(rows, 4000, 4000, 8000) if factors < 20 else 3000)
     return Plan(architecture, schedule, batch, linear_rows, linear_iterations=20 if factors < 20 else 12)
@@ -71,10 +71,11 @@ def plan_chain(layout: Layout, rows: int, effort: float) -> ChainPlan | None:
         components=_detail(layout, _by_rows(rows, 6, 8, 8), least=4),
         frequencies=frequencies,
     )
-    rounds = _rounds(6, effort)
+    # About one refill for each pass over the rows.
+    rounds = _rounds(_by_rows(rows, 6, 13, 7), effort)
     schedule = Schedule(
-        steps=_steps(_by_rows(rows, 100, 420, 600), effort),
-        learning_rate=_by_rows(rows, 0.02, 0.014, 0.012),
+        steps=_steps(_by_rows(rows, 100, 700, 720), effort),
+        learning_rate=_by_rows(rows, 0.02, 0.016, 0.013),
         weight_decay=0.1,
         rounds=rounds,
         # One variable's held-out loss is noisy, and later weights have had the lower learning rate. A small table
@@ -102,6 +103,6 @@ def _steps(steps: float, effort: float) -> int:
     return max(20, round(steps * effort))
 
 
-def _rounds(rounds: int, effort: float) -> int:
+def _rounds(rounds: float, effort: float) -> int:
     """Each round may refill the gaps, which is a fixed cost and the main guard against memorising."""
     return max(4, round(rounds * effort**0.7))
