@@ -1,8 +1,9 @@
 """Everything that a fit learns, and the steps by which it is learned."""
 
+import copy
 import time
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from missdiff.methods.score import Score
 from missdiff.methods.unmask import Unmask
 from missdiff.settings import Progress, Settings
 from missdiff.tables.codecs import Codec, fit_codecs, spans
+from missdiff.tables.codecs.calibration import calibrated
 from missdiff.tables.frames import Container, to_pandas
 from missdiff.tables.schema import Schema
 from missdiff.tables.structure import Constraints, Structure
@@ -29,6 +31,8 @@ METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask, "score": Score}
 
 SMALL_TABLE_ROWS = 100
 MOST_TRAINING_CELLS = 40_000_000
+MOST_FILLED_ROWS = 8000  # for the model of the gaps
+MOST_ROWS_TO_CALIBRATE, FEWEST_DRAWS_TO_CALIBRATE = 3000, 1000
 PROGRESS_TICKS = 1000
 
 
@@ -38,6 +42,7 @@ class Learned:
     schema: Schema
     structure: Structure
     codecs: list[Codec]
+    sampling_codecs: list[Codec]  # the same, calibrated for synthetic rows
     method: Method
     gap_pattern: GapPattern
     rows: int
@@ -47,6 +52,15 @@ class Learned:
     @cached_property
     def for_sampling(self) -> Constraints:
         return self.structure.constraints(spans(self.codecs, protect=True), protect=True)
+
+    def draw(self, known: Floats, rng: np.random.Generator) -> Floats:
+        """Synthetic rows that hold the `known` cells."""
+        method = copy.copy(self.method)
+        # A given value must mean to the networks what it meant in training.
+        given = 2 * np.isnan(known).sum(0) < len(known)
+        method.codecs = [(self.codecs if given[j] else self.sampling_codecs)[j] for j in range(len(given))]
+        filled: Floats = method.fill(known, self.for_sampling, rng)[0]
+        return filled
 
     @cached_property
     def for_imputing(self) -> Constraints:
@@ -101,10 +115,24 @@ def learn(
     # A caller may have switched gradients off for work of their own.
     with torch.inference_mode(False), torch.enable_grad():
         method = (METHOD_CLASSES[settings.method] if members == 1 else Ensemble).fit(job, settings.method_options)
-    gap_pattern = GapPattern.fit(job, method, structure)
+    some = values[: MOST_FILLED_ROWS // members]
+    filled = method.fill(some, constraints, rng)[0]
+    gap_pattern = GapPattern.fit(codecs, some, filled, structure)
+    learned = Learned(container, schema, structure, codecs, codecs, method, gap_pattern, len(frame), gaps)
+    if for_synthesis and settings.method == "unmask" and len(values) <= MOST_ROWS_TO_CALIBRATE:
+        learned = _calibrate(learned, filled, rng)
     if progress:
         progress("Learning", PROGRESS_TICKS, PROGRESS_TICKS)
-    return Learned(container, schema, structure, codecs, method, gap_pattern, len(frame), gaps)
+    return learned
+
+
+def _calibrate(learned: Learned, real: Floats, rng: np.random.Generator) -> Learned:
+    """Twice, since the first pass lets the draws reach further than those that it saw."""
+    for rows in (len(real), max(2 * len(real), FEWEST_DRAWS_TO_CALIBRATE)):
+        drawn = learned.draw(np.full((rows, real.shape[1]), np.nan), rng)
+        columns = zip(learned.sampling_codecs, real.T, drawn.T, strict=True)
+        learned = replace(learned, sampling_codecs=[calibrated(*column, rng) for column in columns])
+    return learned
 
 
 def _warn(notices: list[str], rows: int) -> None:

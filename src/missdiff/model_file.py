@@ -45,6 +45,7 @@ def write_model(path: str | os.PathLike[str], settings: Settings, learned: Learn
             "schema": learned.schema.to_json(),
             "structure": learned.structure.to_json(),
             "codecs": [codec.to_json() for codec in learned.codecs],
+            "sampling_codecs": [codec.to_json() for codec in learned.sampling_codecs],
             "method": method,
         },
         default=lambda scalar: scalar.item(),
@@ -83,13 +84,19 @@ def _restore(description: dict[str, Any], tensors: dict[str, Tensor], device: st
     settings = Settings(**{name: description["settings"][name] for name in SAVED_SETTINGS}, device=device)
     schema = Schema.from_json(description["schema"])
     structure = Structure.from_json(description["structure"], schema)
-    codecs = codecs_from_json(structure.variables, description["codecs"])
+    codecs, sampling = (
+        codecs_from_json(structure.variables, description[key]) for key in ("codecs", "sampling_codecs")
+    )
+    if [codec.anchors.shape for codec in codecs] != [codec.anchors.shape for codec in sampling]:
+        raise ValueError("the two sets of codecs differ in their classes")
     gap_pattern = GapPattern(codecs, tensors.pop(GAP_TENSOR))
     rows, gaps = int(description["rows"]), int(description["gaps"])
     chosen = choose_device(device, rows * len(schema.variables))
     method = METHOD_CLASSES[settings.method].restore(codecs, description["method"], tensors, chosen)
     container = Container.from_json(description["container"])
-    return settings, Learned(container, schema, structure, codecs, method, gap_pattern, rows, gaps, trimmed=True)
+    return settings, Learned(
+        container, schema, structure, codecs, sampling, method, gap_pattern, rows, gaps, trimmed=True
+    )
 
 
 def _checksum(description: str, tensors: dict[str, Tensor]) -> str:

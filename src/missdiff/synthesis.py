@@ -43,7 +43,7 @@ def draw_rows(
     """Complete the `known` rows, and draw again each one that copies a unique real row."""
 
     def draw(known: Floats) -> Floats:
-        filled = learned.method.fill(known, learned.for_sampling, rng)[0]
+        filled = learned.draw(known, rng)
         rows = learned.schema.as_shown(learned.structure.finish(filled))
         if gaps:
             rows[(learned.gap_pattern.draw(filled, rng) & np.isnan(known))[:, : rows.shape[1]]] = np.nan

@@ -83,3 +83,20 @@ def test_every_part_of_a_sum_keeps_its_zeros():
     synthetic = MissDiff(random_state=0, effort=0.5).fit(table).sample(5000, random_state=0)
     assert synthetic["total"].equals(synthetic[["a", "b", "c"]].sum(axis=1))
     assert (synthetic == 0).mean().to_numpy() == pytest.approx((table == 0).mean().to_numpy(), abs=0.05)
+
+
+def test_a_small_table_of_many_related_numbers_keeps_their_spread():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 40)) + 0.1 * rng.normal(size=(300, 40)))
+    synthetic = MissDiff(random_state=0).fit(table.add_prefix("x")).sample(4000, random_state=0)
+    real, made = (np.subtract(*np.quantile(rows, [0.9, 0.1], axis=0)) for rows in (table, synthetic))
+    assert (made / real).mean() == pytest.approx(1, abs=0.04)
+
+
+def test_a_rare_spike_in_a_small_table_keeps_its_share():
+    rng, rows = np.random.default_rng(0), 1200
+    size = rng.normal(size=(rows, 1))
+    table = pd.DataFrame(np.exp(7 + 0.3 * size + 0.1 * rng.normal(size=(rows, 45))).round()).add_prefix("area")
+    table.loc[rng.random(rows) < 0.04, "area0"] = 0
+    synthetic = MissDiff(random_state=0).fit(table).sample(6000, random_state=0)
+    assert (synthetic["area0"] == 0).mean() == pytest.approx((table["area0"] == 0).mean(), abs=0.012)

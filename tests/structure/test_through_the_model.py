@@ -92,3 +92,13 @@ def test_loading_changes_no_rule_and_no_row(models):
     assert {"total = a + b", "start <= end", "y = 2 * x"} <= set(fitted.rules_)
     assert loaded.rules_ == fitted.rules_
     pd.testing.assert_frame_equal(loaded.sample(200, random_state=2), fitted.sample(200, random_state=2))
+
+
+def test_a_formula_s_result_is_drawn_after_inputs_that_have_more_gaps():
+    rng, rows = np.random.default_rng(0), 1500
+    table = pd.DataFrame({"price": rng.lognormal(3, 0.5, rows).round(2), "boxes": rng.integers(1, 40, rows)})
+    table["total"] = (table["price"] * table["boxes"]).round(2)
+    gappy = table.mask(rng.random(table.shape) < [0.3, 0.3, 0])
+    synthetic = MissDiff(random_state=0, effort=0.3).fit(gappy).sample(4000, random_state=0)
+    np.testing.assert_allclose(synthetic["total"], synthetic["price"] * synthetic["boxes"], rtol=0, atol=0.00501)
+    assert (synthetic["boxes"] == 1).mean() < 0.06

@@ -32,6 +32,7 @@ class Chain(nn.Module):
     slopes: Tensor
     intercept: Tensor
     spread: Tensor
+    margins: Tensor
 
     def __init__(self, layout: Layout, order: list[int], shape: ChainShape, generator: torch.Generator) -> None:
         super().__init__()
@@ -59,6 +60,7 @@ class Chain(nn.Module):
         self.register_buffer("slopes", torch.zeros(layout.scores, layout.scores))
         self.register_buffer("intercept", torch.zeros(layout.scores, 1))
         self.register_buffer("spread", torch.ones(layout.scores, 1))
+        self.register_buffer("margins", torch.ones(2, 1, layout.scores, 1))
         self.to(layout.device)
 
     def start_from(self, base: LinearBase) -> None:
@@ -70,6 +72,7 @@ class Chain(nn.Module):
             slopes[score, earlier] = torch.linalg.solve(covariance[earlier][:, earlier], covariance[earlier, score])
         self.slopes, self.intercept = slopes.float(), (mean - slopes @ mean).float()
         self.spread = (covariance.diagonal() - (slopes * covariance).sum(1)).sqrt().float()[:, None]
+        self.margins = base.margins()
 
     def forward(self, cells: Cells) -> Conditional:
         """Every variable's distribution given the earlier ones, for complete rows of shape (1, features, rows)."""
@@ -83,7 +86,7 @@ class Chain(nn.Module):
             out = self.bias.baddbmm(self.leave, hidden.mT, alpha=HEAD_GAIN)
         out = out.flatten(0, 1).index_select(0, self.outputs).float()[None]
         doubt = self.doubt.flatten(0, 1)[self.outputs[: self.layout.classes]]
-        return self.readout(out, doubt, linear, self.spread.expand_as(linear))
+        return self.readout(out, doubt, linear, self.spread.expand_as(linear), self.margins)
 
 
 class Walk:
@@ -104,7 +107,8 @@ class Walk:
             hidden = chain.trunk((self.inputs[: len(self.known)].mT @ chain.enter[variable, self.known])[None], own)
             out = chain.bias[own, :outputs].baddbmm(chain.leave[own, :outputs], hidden.mT, alpha=HEAD_GAIN)
         linear, spread = self._linear(variable)
-        return chain.readout_of[variable](out.float(), chain.doubt[own, :classes], linear, spread.expand_as(linear))
+        doubt, margins = chain.doubt[own, :classes], chain.margins[:, :, chain.layout.scores_of(variable)]
+        return chain.readout_of[variable](out.float(), doubt, linear, spread.expand_as(linear), margins)
 
     def observe(self, variable: int, cell: Cells) -> None:
         chain = self.chain

@@ -57,11 +57,15 @@ class Readout:
         self.log_scale = math.log(1 - float(self.centres.square().mean())) / 2
         self.owner = torch.cat([layout.class_owner, layout.number_owner.repeat_interleave(3 * components)])
 
-    def __call__(self, out: Tensor, doubt: Tensor, linear: Tensor, spread: Tensor) -> Conditional:
-        """`linear` and `spread` are the linear model's prediction of each score; `doubt` discounts it for a class."""
+    def __call__(self, out: Tensor, doubt: Tensor, linear: Tensor, spread: Tensor, margins: Tensor) -> Conditional:
+        """`linear` and `spread` are the linear model's prediction of each score, and `margins` the same two when it
+        is given nothing. `doubt` discounts that prediction for a class.
+        """
         layout = self.layout
         logits, mixture = out.split([layout.classes, out.shape[1] - layout.classes], 1)
-        logits = logits.addcmul(self._linear_log_odds(linear, spread), 1 - doubt).clamp(-40, 40) + layout.log_share
+        logits = (
+            logits.addcmul(self._linear_log_odds(linear, spread, margins), 1 - doubt).clamp(-40, 40) + layout.log_share
+        )
         total = logits.new_zeros(len(out), len(layout), out.shape[2]).index_add(1, layout.class_owner, logits.exp())
         weight, shift, log_scale = mixture.unflatten(1, (layout.numbers, 3, self.components)).unbind(2)
         linear, spread = linear[:, layout.number_score, None], spread[:, layout.number_score, None]
@@ -72,11 +76,15 @@ class Readout:
             log_scale.clamp(-6, 3) + (spread.log() + self.log_scale),
         )
 
-    def _linear_log_odds(self, linear: Tensor, spread: Tensor) -> Tensor:
+    def _linear_log_odds(self, linear: Tensor, spread: Tensor, margins: Tensor) -> Tensor:
         """How much likelier the linear model makes each class's scores than a priori: discriminant analysis."""
         layout = self.layout
-        mean, spread = linear[:, layout.link_score], spread[:, layout.link_score]
-        ratio = (layout.link_anchor.square() - ((layout.link_anchor - mean) / spread).square()) / 2 - spread.log()
+
+        def log_density(mean: Tensor, spread: Tensor) -> Tensor:
+            mean, spread = mean.index_select(1, layout.link_score), spread.index_select(1, layout.link_score)
+            return -((layout.link_anchor - mean) / spread).square() / 2 - spread.log()
+
+        ratio = log_density(linear, spread) - log_density(*margins)
         odds = linear.new_zeros(len(linear), layout.classes, linear.shape[2]).index_add_(1, layout.link_class, ratio)
         # Gaussian tails are too thin to be believed far out.
         return odds * (1 + odds.abs() / 8).rsqrt()

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from missdiff.diffusion.cells import stretch
 
-EM_TOLERANCE = 1e-4
+EM_TOLERANCE = 0.02  # in standard errors of a correlation
 PRIOR_ROWS = 0.5
-SKETCH_ELEMENTS = 8_000_000
+SKETCH_ELEMENTS = 3_000_000
 
 
 class Belief(NamedTuple):
@@ -52,10 +52,14 @@ class LinearBase(nn.Module):
         variance = _outer(loadings) @ belief.covariance.flatten(2).mT
         return mean.float(), stretch((variance.clamp(min=0) + self.noise[:, scores]).float().sqrt(), mean.shape[2])
 
+    def margins(self) -> Tensor:
+        """Each score's mean and standard deviation when nothing is given: (2, members, scores, 1)."""
+        return torch.stack([self.mean, (self.loadings.square().sum(2, keepdim=True) + self.noise).sqrt()]).float()
+
     def observe(self, belief: Belief, index: int, score: Tensor) -> Belief:
         """The posterior after one more score, of shape (members, rows), is given: a Kalman update."""
         loading = self.loadings[:, index, :, None]
-        shared = (belief.covariance.flatten(1, 2) @ loading).view_as(belief.mean)
+        shared = (belief.covariance.flatten(1, 2) @ loading).view(belief.covariance.shape[:3])
         gain = shared / (shared @ loading + self.noise[:, index, None])
         surprise = (score - self.mean[:, index])[..., None] - belief.mean @ loading
         return Belief(
@@ -72,7 +76,7 @@ class LinearBase(nn.Module):
         patterns, pattern_of = seen.unique(dim=2, return_inverse=True)
         pattern_weight = weight.new_zeros(members, patterns.shape[2]).index_add_(1, pattern_of, weight)
         hidden = (~patterns * pattern_weight[:, None].sqrt()).mT
-        probes = max(1, min(factors, SKETCH_ELEMENTS // hidden.numel()))
+        probes = _probes(hidden, factors, generator)
         identity = torch.eye(scores, dtype=torch.float64, device=score.device)
         # A weak prior, worth less than a row, keeps the covariance invertible when columns outnumber rows.
         prior = PRIOR_ROWS / score.shape[2]
@@ -83,7 +87,7 @@ class LinearBase(nn.Module):
             filled = score.where(seen, self.mean + self.loadings @ factor_mean.mT)
             mean = filled @ weight[..., None]
             centred = filled - mean
-            root = _square_root(uncertainty, probes, generator)
+            root = torch.linalg.cholesky(uncertainty) @ probes
             unexplained = (root.mT.flatten(1, 2) @ self.loadings.mT).unflatten(1, (hidden.shape[1], -1))
             unexplained = (unexplained * hidden[:, :, None]).flatten(1, 2)
             covariance = (centred * weight[:, None]) @ centred.mT + unexplained.mT @ unexplained
@@ -91,7 +95,7 @@ class LinearBase(nn.Module):
             covariance = (covariance + prior * identity) / (1 + prior)
             self.mean = mean
             self._factorise(covariance)
-            if (covariance - previous).abs().max() < EM_TOLERANCE:
+            if (covariance - previous).abs().max() < EM_TOLERANCE / score.shape[2] ** 0.5:
                 break
             previous = covariance
 
@@ -121,10 +125,10 @@ def _outer(loadings: Tensor) -> Tensor:
     return (loadings[..., None] * loadings[..., None, :]).flatten(2)
 
 
-def _square_root(covariance: Tensor, probes: int, generator: torch.Generator) -> Tensor:
-    """R with R Rᵀ = covariance: exactly where there are as many probes as factors, and else in expectation."""
-    root: Tensor = torch.linalg.cholesky(covariance)
-    if probes >= root.shape[3]:
-        return root
-    noise = torch.randn(*root.shape[:3], probes, generator=generator, dtype=root.dtype, device=root.device)
-    return root @ (noise.sign() / math.sqrt(probes))
+def _probes(hidden: Tensor, factors: int, generator: torch.Generator) -> Tensor:
+    """P with P Pᵀ = I: exactly where memory allows, and else in expectation. The same P throughout lets EM settle."""
+    count = max(1, SKETCH_ELEMENTS // hidden.numel())
+    if count >= factors:
+        return torch.eye(factors, dtype=hidden.dtype, device=hidden.device)
+    noise = torch.randn(*hidden.shape[:2], factors, count, generator=generator, device=hidden.device)
+    return noise.sign().double() / math.sqrt(count)

@@ -56,7 +56,7 @@ class UnmaskNetwork(nn.Module):
         inputs = torch.cat([*self.features(cells, stretch(given, cells.code.shape[2])), _summary(belief)], 1)
         with fast_products(self.layout.device, not exact):
             out = self.bias.baddbmm(self.leave, self.trunk(inputs.mT @ self.enter).mT, alpha=HEAD_GAIN)
-        return self.readout(out.float(), self.doubt, *self.base.predict(belief))
+        return self.readout(out.float(), self.doubt, *self.base.predict(belief), self.base.margins())
 
     def believe(self, cells: Cells, given: Tensor) -> Belief:
         return self.base.condition(cells.score, given[:, self.layout.score_owner])
@@ -76,8 +76,9 @@ class UnmaskNetwork(nn.Module):
             hidden = self.trunk(embedded.baddbmm(summary.mT, self.enter[:, -summary.shape[1] :]))
             out = self.bias[:, outputs].baddbmm(self.leave[:, outputs], hidden.mT, alpha=HEAD_GAIN)
         doubt = self.doubt[:, self.layout.classes_of(variable)]
-        linear = self.base.predict(belief, self.layout.scores_of(variable))
-        return self.readout_of[variable](out.float(), doubt, *linear)
+        scores = self.layout.scores_of(variable)
+        linear, margins = self.base.predict(belief, scores), self.base.margins()[:, :, scores]
+        return self.readout_of[variable](out.float(), doubt, *linear, margins)
 
 
 def _summary(belief: Belief) -> Tensor:

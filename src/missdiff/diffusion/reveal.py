@@ -21,17 +21,22 @@ def reveal(network: UnmaskNetwork, cells: Cells, known: Tensor, variables: list[
     variables = [variable for variable in variables if not known[0, variable].all()]
     if not variables:
         return
-    embedded, belief = network.embed(cells, known), network.believe(cells, known)
+    # Rows that know the same cells, as synthetic rows do, share the linear model's costly covariance.
+    alike = bool((known == known[..., :1]).all())
+    embedded, belief = network.embed(cells, known), network.believe(cells, known[..., :1] if alike else known)
     for variable in variables:
         rows = (~known[0, variable]).nonzero()[:, 0]
-        sums, factors = embedded.index_select(1, rows), Belief(*(part.index_select(1, rows) for part in belief))
+        sums = embedded.index_select(1, rows)
+        factors = belief if alike else Belief(*(part.index_select(1, rows) for part in belief))
         drawn = choose(variable, rows, network.predict_one(variable, sums, factors))
         if variable == variables[-1]:
             break
         for offset, score in enumerate(drawn.score.unbind(1)):
             factors = network.base.observe(factors, network.layout.score_start[variable] + offset, score)
-        for state, new in zip((embedded, *belief), (sums + network.embed_one(variable, drawn), *factors), strict=True):
-            state.index_copy_(1, rows, new)
+        embedded.index_copy_(1, rows, sums + network.embed_one(variable, drawn))
+        belief = (
+            factors if alike else Belief(*(b.index_copy_(1, rows, new) for b, new in zip(belief, factors, strict=True)))
+        )
 
 
 @torch.no_grad()

@@ -110,7 +110,7 @@ class ChainObjective:
         total, rows = torch.zeros_like(network.turn, dtype=torch.float32), 0
         for cells, _, weight, jitter in batches:
             if self.batches.propensity:
-                weight = weight * self.batches.propensity.weights(cells, turn=network.turn)
+                weight = weight * self.batches.propensity.weights(cells, turn=network.turn, power=0.5)
             total = total + (cell_losses(network.layout, network(cells), cells, jitter) * weight).sum((0, 2))
             rows += weight.shape[2]
         return total / rows

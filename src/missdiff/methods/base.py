@@ -37,6 +37,8 @@ class Job:
 class Method(Protocol):
     """A fitted method. Its class has `fit` and `restore`."""
 
+    codecs: Sequence[Codec]
+
     @classmethod
     def fit(cls, job: Job, options: Mapping[str, Any]) -> Self: ...
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from missdiff.diffusion.gaps import MOST_ROWS, draw_gap_pattern, fit_gap_pattern, predictor_owner
-from missdiff.methods.base import Job, Method, cells_of, layout_of, seen_in
+from missdiff.diffusion.gaps import draw_gap_pattern, fit_gap_pattern, predictor_owner
+from missdiff.methods.base import cells_of, layout_of, seen_in
 from missdiff.tables.codecs import Codec
 from missdiff.tables.structure import Structure
 from missdiff.tables.variable import Floats
@@ -26,12 +26,10 @@ class GapPattern:
             raise ValueError("the model of the gaps does not match the columns")
 
     @classmethod
-    def fit(cls, job: Job, method: Method, structure: Structure) -> Self:
-        values = job.values[: MOST_ROWS // len(job.weights)]
-        filled = method.fill(values, job.constraints, job.rng)[:1]
+    def fit(cls, codecs: Sequence[Codec], values: Floats, filled: Floats, structure: Structure) -> Self:
         # A cell that does not apply is blanked for that reason, and is no gap.
-        seen = seen_in(np.where(structure.inapplicable(filled[0]), 0.0, values), CPU)
-        return cls(job.codecs, fit_gap_pattern(layout_of(job.codecs, CPU), cells_of(job.codecs, filled, CPU), seen))
+        seen = seen_in(np.where(structure.inapplicable(filled), 0.0, values), CPU)
+        return cls(codecs, fit_gap_pattern(layout_of(codecs, CPU), cells_of(codecs, filled[None], CPU), seen))
 
     def draw(self, values: Floats, rng: np.random.Generator) -> np.ndarray:
         """Which cells of complete rows to blank."""

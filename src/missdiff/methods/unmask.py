@@ -184,10 +184,12 @@ def drawing_order(codecs: Sequence[Codec], values: Floats, constraints: Constrai
         tier[j] = -leader
     entropy = [-(codec.shares @ np.log(codec.shares)) + 10 * codec.shares[0] * codec.continuous for codec in codecs]
     order = sorted(range(len(codecs)), key=lambda j: (tier[j], codecs[j].continuous, entropy[j]))
-    # A part that is drawn after its total is merely what is left over, and would lose its spikes.
+    # A part that is drawn after its total is merely what is left over, and would lose its spikes. A formula's result
+    # waits even for inputs that are observed less often, since few inputs would fit it.
+    results = {result for result, _ in constraints.formulas()}
     for total, parts in constraints.sums():
         last = max(order.index(part) for part in parts)
-        if order.index(total) < last and tier[total] == tier[order[last]]:
+        if order.index(total) < last and (total in results or tier[total] == tier[order[last]]):
             order.remove(total)
             order.insert(last, total)
     return order

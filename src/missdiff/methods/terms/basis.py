@@ -38,7 +38,7 @@ class Basis:
     def of(self, variable: int, column: Floats) -> Floats:
         """One variable's columns, along a new last axis."""
         codec = self.codecs[variable]
-        standard = (column - self.centre[variable]) / self.scale[variable]
+        standard: Floats = (column - self.centre[variable]) / self.scale[variable]
         if isinstance(codec, NumberCodec):
             return np.stack([standard, np.interp(column, codec.knots, codec.knot_scores)], -1)
         if not is_nominal(codec):

@@ -16,7 +16,7 @@ SPIKES_PER_TABLE, MOST_SPIKES = 600, 100
 PROFILE_FEATURES = 200
 # Above this the network learns categories well enough alone, and the linear model would only slow it down.
 MOST_ROWS_FOR_CONTRASTS = 3000
-MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS = 4, 24
+MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS = 16, 24
 
 
 def fit_codecs(
@@ -25,7 +25,7 @@ def fit_codecs(
     numbers = sum(not variable.support for variable in variables)
     most_spikes = int(np.clip(SPIKES_PER_TABLE // max(numbers, 1), 2, MOST_SPIKES))
     nominal = sum(variable.kind == "category" and len(variable.support) > 2 for variable in variables)
-    spare_scores = max(2 * MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
+    spare_scores = max(MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
     contrasts = min(MOST_CONTRASTS, spare_scores // max(nominal, 1)) if len(values) <= MOST_ROWS_FOR_CONTRASTS else 0
     codecs: list[Codec] = [
         LevelCodec.fit(variable, column, contrasts)

@@ -1,6 +1,6 @@
 """The codec of a continuous variable: a few spikes, and a monotone map between all other values and scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -40,7 +40,7 @@ class NumberCodec:
         return self.safe if protect else self.reach
 
     def encode(self, column: Floats) -> tuple[Indices, Floats, Floats]:
-        low, high = self._scores_between(column, column)
+        low, high = self.scores_between(column, column)
         code, score = np.zeros(len(column), np.intp), (low + high) / 2
         if len(self.spikes):
             spike = nearest(self.spikes, column)
@@ -57,7 +57,7 @@ class NumberCodec:
         low, high = self._bounds(limits)
         code, score = pick(forecast.chance, rng), draw_score(forecast, rng)
         value = self.decode(code, score)
-        floor, ceiling = self._scores_between(low, high)
+        floor, ceiling = self.scores_between(low, high)
         outside = np.where(code > 0, (value < low) | (value > high), (score < floor) | (score > ceiling))
         if outside.any():
             forecast = forecast.of_rows(outside)
@@ -93,7 +93,7 @@ class NumberCodec:
         low, high = self._round(limits.low + step * 0.499), self._round(limits.high - step * 0.499)
         return np.where(low <= high, low, limits.low), np.where(low <= high, high, limits.high)
 
-    def _scores_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    def scores_between(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         half = self.variable.step / 2
         # A tie is two knots at one value, and interpolation takes the later. Mirrored, it takes the earlier.
         floor = np.interp(half - low, -self.knots[::-1], self.knot_scores[::-1])
@@ -106,24 +106,23 @@ class NumberCodec:
         decimals = max(0, -int(Decimal(repr(step)).normalize().as_tuple().exponent))
         return np.round(np.round(value / step) * step, decimals) + 0.0
 
-    def to_json(self) -> dict[str, Any]:
+    def trimmed(self) -> "NumberCodec":
         """Everything within the safe range, and no trace of the values beyond it."""
         half = self.variable.step / 2
         kept = (self.knots >= self.safe[0] - half) & (self.knots <= self.safe[1] + half)
-        arrays = {name: getattr(self, name).tolist() for name in ("spikes", "spike_scores", "shares")}
-        return arrays | {
-            "knots": self.knots[kept].tolist(),
-            "knot_scores": self.knot_scores[kept].tolist(),
-            "safe": list(self.safe),
-            "precision": [self.precision.lowest, *self.precision.decimals],
-        }
+        return replace(self, knots=self.knots[kept], knot_scores=self.knot_scores[kept], reach=self.safe)
+
+    def to_json(self) -> dict[str, Any]:
+        names, trimmed = ("knots", "knot_scores", "spikes", "spike_scores", "shares"), self.trimmed()
+        arrays = {name: getattr(trimmed, name).tolist() for name in names}
+        return arrays | {"safe": list(self.safe), "precision": [self.precision.lowest, *self.precision.decimals]}
 
     @classmethod
     def from_json(cls, variable: Variable, data: dict[str, Any]) -> "NumberCodec":
         arrays = [np.array(data[name], float) for name in ("knots", "knot_scores", "spikes", "spike_scores", "shares")]
         knots, knot_scores, spikes, spike_scores, shares = arrays
         low, high = map(float, data["safe"])
-        lowest, *decimals = map(int, data["precision"]) if "precision" in data else (0, *Precision().decimals)
+        lowest, *decimals = map(int, data["precision"])
         if not (
             all(array.ndim == 1 and np.isfinite(array).all() for array in arrays)
             and len(knots) == len(knot_scores) > 0

@@ -1,0 +1,45 @@
+"""Adjusts a number's codec so that synthetic values have the spread and shape of the real ones.
+
+On a small table the scores are only roughly normal, and a model has too few rows to learn what is left. Its draws are
+also cut off at the safe range, in one column after another, which narrows them all. Both are put right by moving the
+knots' scores to where the model's draws fall.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from missdiff.tables.codecs import Codec
+from missdiff.tables.codecs.numbers import NumberCodec
+from missdiff.tables.variable import Floats
+
+ROWS_PER_QUANTILE, MOST_QUANTILES = 25, 25
+OUTERMOST_QUANTILE = 1.7  # as a normal score
+TAIL = 1.3  # how far past that the safe range ends, in the draws' standard deviations
+
+
+def calibrated(codec: Codec, real: Floats, drawn: Floats, rng: np.random.Generator) -> Codec:
+    """`drawn` holds synthetic values that were decoded by `codec`, and `real` the column with its gaps filled."""
+    if not isinstance(codec, NumberCodec):
+        return codec
+    wanted, found = (_scores(codec, np.clip(column, *codec.safe), rng) for column in (real, drawn))
+    count = min(len(wanted) // ROWS_PER_QUANTILE, MOST_QUANTILES)
+    if count < 3 or len(found) < len(wanted) / 10:
+        return codec
+    levels = ndtr(np.linspace(-OUTERMOST_QUANTILE, OUTERMOST_QUANTILE, count))
+    old, new = np.quantile(wanted, levels), np.quantile(found, levels)
+    low, high = (end.item() for end in codec.scores_between(*np.array(codec.safe)[:, None]))
+    inside, tail = (old > low) & (old < high), TAIL * found.std()
+    if not inside.any():
+        return codec
+    old, new = np.r_[low, old[inside], high], np.r_[new[0] - tail, new[inside], new[-1] + tail]
+    moved = np.interp(codec.knot_scores, old, new) + 1e-6 * np.arange(len(codec.knots))
+    return replace(codec, knot_scores=moved).trimmed()
+
+
+def _scores(codec: NumberCodec, column: Floats, rng: np.random.Generator) -> Floats:
+    """Of the values that are not spikes, each spread over the interval that it was rounded from."""
+    code, score, width = codec.encode(column)
+    spread: Floats = (score[0] + width[0] * rng.uniform(-0.5, 0.5, len(column)))[code == 0]
+    return spread
