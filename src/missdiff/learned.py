@@ -70,9 +70,10 @@ class Learned:
         """The rows as the method sees them."""
         return self.structure.extend(self.schema.encode(frame))
 
-    def completed(self, frame: pd.DataFrame, filled: Floats) -> pd.DataFrame:
-        """`frame` with its gaps taken from one member's `filled` values."""
-        return self.schema.fill(frame, self.structure.finish(filled))
+    def completed(self, frame: pd.DataFrame, values: Floats, filled: Floats) -> pd.DataFrame:
+        """`frame`, which has these `values`, with its gaps taken from one member's `filled` values."""
+        finished = self.structure.finish(filled)
+        return self.schema.fill(frame, np.where(np.isnan(values[:, : finished.shape[1]]), finished, np.nan))
 
 
 def learn(

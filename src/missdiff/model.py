@@ -141,7 +141,7 @@ class MissDiff:
             if point
             else learned.method.fill(values, learned.for_imputing, rng)[0]
         )
-        return container.restore(learned.completed(frame, filled))
+        return container.restore(learned.completed(frame, values, filled))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, which holds no row, identifier, free text, rare label or extreme value."""

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import kstest, truncnorm
 
 from missdiff.tables.codecs import fit_codecs
-from missdiff.tables.codecs.levels import MOST_CLASSES
+from missdiff.tables.codecs.levels import MOST_CLASSES, LevelCodec
 from missdiff.tables.codecs.mixture import Forecast
 from missdiff.tables.codecs.numbers import NumberCodec
 from missdiff.tables.variable import Limits, Variable
@@ -61,3 +61,14 @@ def test_thousands_of_levels_share_classes_with_their_like():
     codec = fit_codecs(variables, values, None, 5, rng)[0]
     assert len(codec.shares) <= MOST_CLASSES
     assert len(set(codec.class_of[::2]) & set(codec.class_of[1::2])) == 0
+
+
+@pytest.mark.parametrize(
+    ("allowed", "expected"), [(None, [0.05, 0.4, 0.15, 0.4]), ([True, False, True, True], [1 / 12, 0, 0.25, 2 / 3])]
+)
+def test_levels_that_share_a_class_split_its_chance_by_their_shares(allowed, expected):
+    variable = Variable("x", "category", (0.0, 1.0, 2.0, 3.0))
+    codec = LevelCodec(variable, np.array([1, 0, 1, 0]), np.array([0.1, 0.3, 0.3, 0.3]), np.zeros((2, 0)))
+    limits = Limits(allowed=allowed and np.tile(allowed, (ROWS, 1)))
+    drawn = codec.draw(standard_normal([0.8, 0.2]), limits, np.random.default_rng(0))
+    assert np.bincount(drawn.astype(int)) / ROWS == pytest.approx(expected, abs=0.01)

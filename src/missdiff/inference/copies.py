@@ -101,7 +101,7 @@ class Copies(Sequence[Any]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        return self._learned.container.restore(self._learned.completed(self._frame, self._filled[index]))
+        return self._learned.container.restore(self._learned.completed(self._frame, self._values, self._filled[index]))
 
     def __repr__(self) -> str:
         return f"<{len(self)} completed copies of {len(self._frame):,} rows and {self._frame.shape[1]:,} columns>"
@@ -203,7 +203,7 @@ class Copies(Sequence[Any]):
         return methods_text(self._learned, self._settings, self._values, len(self), self.seed, self._shifts)
 
     def _frames(self) -> Iterator[pd.DataFrame]:
-        return (self._learned.completed(self._frame, filled) for filled in self._filled)
+        return (self._learned.completed(self._frame, self._values, filled) for filled in self._filled)
 
     def _analyse(self, analysis: Analysis, allow_dropped_rows: bool) -> list[Fit]:
         return analyse(analysis, self._frames(), self._learned.container, allow_dropped_rows)

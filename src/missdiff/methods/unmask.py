@@ -110,7 +110,7 @@ class Unmask:
             follow_chain(self.chain, cells, self.order, start, choose)
         return filled
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def best_guess(self, values: Floats, constraints: Constraints) -> Floats:
         """One pass of the network gives every gap's distribution; the rules then take the guesses in turn."""
         filled, layout = values.copy(), self.network.layout
@@ -118,7 +118,7 @@ class Unmask:
             batch = values[rows]
             cells, seen = cells_of(self.codecs, batch[None], self.device), seen_in(batch, self.device)
             everything, gaps = self.network(cells, seen, exact=True), np.isnan(batch)
-            for variable in (j for j in self.order if gaps[:, j].any()):
+            for variable in np.compress(gaps.any(0)[self.order], self.order).tolist():
                 at = np.flatnonzero(gaps[:, variable])
                 forecast = forecast_of(everything.of_variable(layout, variable)).of_rows(at)
                 guess = self.codecs[variable].best_guess(forecast, constraints.limits(variable, batch[at]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,9 @@ class Schema:
     def encode(self, frame: pd.DataFrame) -> Floats:
         """The values of any rows with these columns. A gap or an unseen level is NaN."""
         values = np.empty((len(frame), len(self.variables)))
-        for variable, (codec, _, series) in enumerate(self._modelled_in(frame)):
-            values[:, variable] = codec.encode(series)
+        cells = [series for _, series in frame.items()]
+        for variable, (codec, position) in enumerate(self._modelled_in(frame)):
+            values[:, variable] = codec.encode(cells[position])
         return values
 
     def encode_partial(self, frame: pd.DataFrame) -> Floats:
@@ -125,22 +127,22 @@ class Schema:
 
     def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
-        filled = frame.copy()
-        for (codec, position, series), drawn in zip(self._modelled_in(frame), values.T, strict=True):
+        filled, modelled = frame.copy(), zip(self._modelled_in(frame), values.T, strict=True)
+        for (codec, position), drawn in compress(modelled, ~np.isnan(values).all(0)):
+            series = frame.iloc[:, position]
             if (cells := codec.fill(series, drawn)) is not series:
                 filled.isetitem(position, cells)
         return filled
 
-    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int, pd.Series]]:
-        """Each codec, with the position and the cells of its column in the frame."""
+    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int]]:
+        """Each codec, with the position of its column in the frame."""
         found = self.layout.locate(frame.columns)
         if absent := [repr(self.columns[index].name) for index in self._codecs if index not in found]:
             raise MissDiffError(
                 f"The table lacks {len(absent)} of the model's columns: {notes.listing(absent)}. "
                 "Add each one; an empty column will be filled."
             )
-        cells = [series for _, series in frame.items()]
-        return ((codec, found[index], cells[found[index]]) for index, codec in self._codecs.items())
+        return ((codec, found[index]) for index, codec in self._codecs.items())
 
     def people(self, frame: pd.DataFrame) -> Indices | None:
         """A code for each row that is equal among the rows of one person, if an identifier repeats."""

@@ -47,8 +47,21 @@ class LevelCodec:
         return code, score, np.zeros_like(score)
 
     def draw(self, forecast: Forecast, limits: Limits, rng: np.random.Generator) -> Floats:
-        drawn: Floats = np.array(self.variable.support)[pick(self._odds(forecast, limits), rng)]
+        choose = self._pick_by_class if len(self.class_of) > len(self.anchors) else self._pick
+        drawn: Floats = np.array(self.variable.support)[choose(forecast, limits, rng)]
         return drawn
+
+    def _pick(self, forecast: Forecast, limits: Limits, rng: np.random.Generator) -> Indices:
+        return pick(self._odds(forecast, limits), rng)
+
+    def _pick_by_class(self, forecast: Forecast, limits: Limits, rng: np.random.Generator) -> Indices:
+        """The same law without odds for thousands of levels, except in rows whose first draw the limits bar."""
+        code, shares, order = pick(forecast.chance, rng), self.shares, np.argsort(self.class_of, kind="stable")
+        place = shares.cumsum()[code] - shares[code] * rng.random(len(code))
+        level: Indices = order.take(np.searchsorted(self.level_shares[order].cumsum(), place), mode="clip")
+        if limits.allowed is not None and (barred := ~limits.allowed[np.arange(len(level)), level]).any():
+            level[barred] = self._pick(forecast.of_rows(barred), Limits(allowed=limits.allowed[barred]), rng)
+        return level
 
     def best_guess(self, forecast: Forecast, limits: Limits) -> Floats:
         odds, support = self._odds(forecast, limits), np.array(self.variable.support)

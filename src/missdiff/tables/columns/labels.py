@@ -10,7 +10,7 @@ import pandas as pd
 from missdiff.errors import MissDiffError
 from missdiff.tables.columns.layout import choose_from
 from missdiff.tables.columns.rarity import Rarity
-from missdiff.tables.columns.series import factorize, gaps_in, holds, put, spell, spread
+from missdiff.tables.columns.series import factorize, gaps_in, holds, listed, put, spell, spread
 from missdiff.tables.variable import Floats, Indices, Variable
 
 OTHER = "(other)"
@@ -98,7 +98,7 @@ class Labels:
     def _look_up(self, series: pd.Series) -> Floats:
         codes = [
             np.nan if pd.isna(label) is True else self._codes.get(label, self._codes.get(spell(label), np.nan))
-            for label in series.tolist()
+            for label in listed(series)
         ]
         return np.array(codes, dtype=np.float64)
 

@@ -91,6 +91,14 @@ def gaps_in(series: pd.Series) -> Flags:
     return np.asarray(pd.isna(_array(series)))
 
 
+def listed(series: pd.Series) -> list[Any]:
+    """A few cells as Python objects. pandas' own way takes twenty times as long for text and for categories."""
+    cells = _array(series)
+    if isinstance(cells, pd.Categorical):
+        return [None if code < 0 else cells.categories[code] for code in cells.codes.tolist()]
+    return list(pa.array(cells).to_pylist() if isinstance(cells, pd.arrays.ArrowStringArray) else series.tolist())
+
+
 def spell(label: Any) -> str:
     """A label as a user would type it."""
     return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)
