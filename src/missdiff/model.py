@@ -13,7 +13,6 @@ from missdiff.settings import Progress, Seed, Settings, make_rng
 from missdiff.synthesis import RealRows, conditions, draw_rows
 from missdiff.tables.frames import to_pandas
 from missdiff.tables.schema import Schema
-from missdiff.tables.structure import Structure
 from missdiff.tables.variable import Floats
 
 if TYPE_CHECKING:
@@ -178,10 +177,6 @@ class MissDiff:
     @property
     def schema_(self) -> Schema:
         return self._learned.schema
-
-    @property
-    def structure_(self) -> Structure:
-        return self._learned.structure
 
     @property
     def rules_(self) -> list[str]:

@@ -5,28 +5,27 @@ import pandas as pd
 import pytest
 
 from missdiff.errors import MissDiffError
-from missdiff.tables.files import ReadOptions, open_output, open_table, refuse_overlap
+from missdiff.tables.files import open_output, open_table, refuse_overlap
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
-def test_the_sample_of_a_sorted_file_is_bounded_uniform_and_seeded(tmp_path, name):
+def test_the_sample_of_a_sorted_file_is_bounded_uniform_and_always_the_same(tmp_path, name):
     frame = pd.DataFrame({"x": np.arange(2000), "y": 1.5})
     frame.to_csv(tmp_path / name, index=False) if name == "t.csv" else frame.to_parquet(tmp_path / name)
-    source, again, other = (open_table(tmp_path / name, ReadOptions(seed=seed)) for seed in (1, 1, 2))
+    source, again = open_table(tmp_path / name), open_table(tmp_path / name)
     assert (source.rows, len(source.sample)) == (2000, 200)
     # 50 rows are expected in each quarter, with a standard deviation of 6.
     assert np.abs(np.bincount(source.sample["x"].to_numpy(int) // 500) - 50).max() < 20
     assert source.sample.equals(again.sample)
-    assert not source.sample.equals(other.sample)
     assert max(len(chunk.frame) for chunk in source.chunks()) <= 200
     assert source.everything()["x"].tolist() == list(range(2000))
 
 
 def test_one_late_cell_settles_a_column_for_every_chunk(opened, written_back):
     text = "Title\nfraction,code,gap,late\n" + "1,2,3,\n" * 3000 + "1.5,007,NA,x\n" + "1,2,3,\n" * 30 + "Total,1,1,1\n"
-    source = opened(text, seed=0)
+    source = opened(text)
     assert "x" not in source.sample["late"].tolist()
     assert {tuple(chunk.frame.dtypes) for chunk in source.chunks()} == {tuple(source.sample.dtypes)}
     assert source.everything().iloc[3000].dropna().tolist() == [1.5, "007", "x"]
@@ -35,7 +34,7 @@ def test_one_late_cell_settles_a_column_for_every_chunk(opened, written_back):
 
 def test_one_late_stray_is_found_when_the_file_is_opened(opened):
     with pytest.raises(MissDiffError, match=r"'x' holds numbers, but also 'n\.d\.'"):
-        opened("x,y\n" + "".join(f"{row}.5,a\n" for row in range(3000)) + "n.d.,a\n", seed=0)
+        opened("x,y\n" + "".join(f"{row}.5,a\n" for row in range(3000)) + "n.d.,a\n")
 
 
 def test_text_becomes_parquet_with_one_schema(opened, written_back):

@@ -25,9 +25,6 @@ def open_input(path: Path, reading: Reading, kinds: dict[str, str], schema: Sche
         header_row=reading.header_row,
         sheet=reading.sheet,
         learned={column.name: _as_learned(column) for column in columns if column.kind != "empty"},
-        # Every command takes the same sample of a long file, so that sample --real and report see the rows that fit
-        # learned from, and an imputed copy lines up with its table.
-        seed=0,
     )
     return open_table(path, options)
 

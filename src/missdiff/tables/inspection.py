@@ -74,7 +74,7 @@ def inspect_table(
     ('whole number', 1, '-999')
     """
     if isinstance(table, str | os.PathLike):
-        table = open_table(table, ReadOptions(columns=columns or {}, seed=0))
+        table = open_table(table, ReadOptions(columns=columns or {}))
     if isinstance(table, Source):
         frame, rows, notes, columns = table.sample, table.rows, table.notes, table.kinds | dict(columns or {})
     else:

@@ -146,7 +146,7 @@ class GridSource(Source):
     def _survey(self) -> tuple[Reservoir, dict[str, pa.Array], list[str]]:
         """Draw the sample, keep examples of the cells that could change a column's kind, and note odd rows."""
         names = self.layout.names
-        reservoir = Reservoir(pa.schema(dict.fromkeys(names, pa.string())), self.options.seed)
+        reservoir = Reservoir(pa.schema(dict.fromkeys(names, pa.string())))
         odd_cells = dict.fromkeys(names, pa.array([], pa.string()))
         odd_rows = dict.fromkeys((_EMPTY, _REMARK, _SHORT, _LONG), np.empty(0, int))
         data_end = 0

@@ -27,7 +27,6 @@ class ReadOptions:
         columns: The kinds that the user has declared.
         header_row: The row that holds the column names, counted from 1, or 0 if there is none.
         learned: The columns as a saved model has met them, so that a new file is read the same way.
-        seed: Picks the sample of a long file.
     """
 
     missing: Sequence[str] = ()
@@ -39,7 +38,6 @@ class ReadOptions:
     header_row: int | None = None
     sheet: str | None = None
     learned: Mapping[str, "Learned"] = field(default_factory=dict)
-    seed: int | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -128,12 +126,14 @@ def chunk_rows(width: int) -> int:
 class Reservoir:
     """A uniform sample of a stream of tables: every row gets a random key, and the smallest keys stay."""
 
-    def __init__(self, schema: pa.Schema, seed: int | None) -> None:
+    def __init__(self, schema: pa.Schema) -> None:
         self.table = schema.empty_table()
         self.seen = 0
         self._size = min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(schema), 1))
         self._keys = np.empty(0)
-        self._rng = np.random.default_rng(seed)
+        # Every command takes the same sample of a long file, so that sample --real and report see the rows that fit
+        # learned from, and an imputed copy lines up with its table.
+        self._rng = np.random.default_rng(0)
 
     def add(self, table: pa.Table) -> None:
         """Offer more rows."""

@@ -21,7 +21,7 @@ class TypedSource(Source):
     def __init__(self, path: Path, options: ReadOptions, schema: pa.Schema) -> None:
         super().__init__(path, options)
         self.schema = schema
-        reservoir = Reservoir(schema, options.seed)
+        reservoir = Reservoir(schema)
         for table in self.read_tables():
             reservoir.add(table)
         self.rows = reservoir.seen
