@@ -57,7 +57,7 @@ class Learned:
         """Synthetic rows that hold the `known` cells."""
         method = copy.copy(self.method)
         # A given value must mean to the networks what it meant in training.
-        given = 2 * np.isnan(known).sum(0) < len(known)
+        given = ~np.isnan(known).all(0)
         method.codecs = [(self.codecs if given[j] else self.sampling_codecs)[j] for j in range(len(given))]
         filled: Floats = method.fill(known, self.for_sampling, rng)[0]
         return filled

@@ -82,3 +82,15 @@ def test_a_shift_that_would_leave_a_derived_column_behind_is_refused(trial):
 def test_a_shift_that_makes_no_sense_is_refused(copies, column, options, message):
     with pytest.raises(MissDiffError, match=message):
         copies.shifted(column, 1.0, **options)
+
+
+def test_a_shift_past_the_end_of_a_narrow_type_is_refused(trial):
+    copies = multiple_impute(trial.astype({"age": "UInt8"}), 2, effort=0.1, random_state=0)
+    assert copies.shifted("age", 100)[0].age.sum() == copies[0].age.sum() + 100 * trial.age.isna().sum()
+    with pytest.raises(MissDiffError, match="its type cannot hold"):
+        copies.shifted("age", -60)
+
+
+def test_a_small_shift_in_log_odds_changes_few_fills(trial, copies):
+    changed = [(a != b) & b.notna() for a, b in zip(copies, copies.shifted("smoker", 0.05, level="yes"), strict=True)]
+    assert 0 < sum(cells.sum().sum() for cells in changed) < 0.05 * len(copies) * trial.smoker.isna().sum() * 3

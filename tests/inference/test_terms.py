@@ -79,7 +79,37 @@ def test_a_shape_that_no_regression_has_is_left_to_the_networks():
     assert (copies[0].a - full.a)[hidden].abs().median() < 0.25
 
 
-def test_a_linear_table_needs_no_regression():
+def test_a_linear_table_gets_no_term_and_keeps_its_slope():
     rng, full = normals(4)
     full["y"] = full.a + full.b + rng.normal(size=ROWS)
-    assert "redrawn" not in multiple_impute(lose_a_where_y_is_high(full, rng), 4, random_state=0).methods_text()
+    copies, analysis = multiple_impute(lose_a_where_y_is_high(full, rng), 8, random_state=0), "y ~ a + b"
+    assert "(with" not in copies.methods_text()
+    pooled = copies.pool(lambda t: smf.ols(analysis, t).fit())
+    assert pooled.estimate["a"] == pytest.approx(smf.ols(analysis, full).fit().params["a"], rel=0.05)
+
+
+def test_a_rare_event_stays_rare():
+    shares = []
+    for seed in range(4):
+        table = pd.DataFrame(np.random.default_rng(seed).normal(size=(200, 10))).add_prefix("x")
+        table["event"] = np.repeat([1, 0, np.nan], [4, 116, 80])
+        shares += [copy.event[120:].mean() for copy in multiple_impute(table, 10, effort=0.3, random_state=seed)]
+    assert np.mean(shares) == pytest.approx(4 / 120, rel=0.5)
+
+
+def test_a_low_count_keeps_its_mean():
+    rng, full = normals(4)
+    full["count"] = rng.poisson(np.exp(-1 + 0.7 * full.a + 0.3 * full.b))
+    table = full[:600].assign(count=lambda t: t["count"].mask(rng.random(600) < 0.5))
+    copies = multiple_impute(table, 10, random_state=0)
+    assert "count were then redrawn" not in copies.methods_text()
+    assert np.mean([copy["count"].mean() for copy in copies]) == pytest.approx(full["count"][:600].mean(), abs=0.06)
+
+
+def test_columns_that_a_sum_pins_are_not_said_to_be_redrawn():
+    rng, table = normals(5)
+    table["y"] = table.a * table.b + rng.normal(size=ROWS)
+    table["left"], table["right"] = rng.poisson(20, (2, ROWS))
+    table["total"] = table.left + table.right
+    copies = multiple_impute(table.mask(rng.random(table.shape) < 0.2), 4, effort=0.3, random_state=0)
+    assert "The fills of a, b, y were then redrawn" in copies.methods_text()

@@ -20,8 +20,7 @@ PROPENSITY_FITS = 3
 
 class Batch(NamedTuple):
     cells: Cells
-    usable: Tensor  # (members, variables, rows): the cells that hold an observation or a draw
-    weight: Tensor  # of each cell in the loss; 0 for a gap, whatever stands in it
+    weight: Tensor  # (members, variables, rows): of each cell in the loss; 0 for a gap, whatever stands in it
     jitter: Tensor
 
 
@@ -30,7 +29,7 @@ class Batches:
 
     def __init__(self, layout: Layout, cells: Cells, seen: Tensor, split: RowSplit, refill: Refill) -> None:
         self.layout, self.cells, self.seen, self.split, self.refill = layout, cells, seen, split, refill
-        self.usable, self.complete, self.refills = seen, bool(seen.all()), 0
+        self.complete, self.refills = bool(seen.all()), 0
         self.propensity: Propensity | None = None
         self.pool = split.pool(MOST_POOLED_ROWS)
 
@@ -41,7 +40,7 @@ class Batches:
             return
         if not self.refills:
             self.cells = Cells(*(part.repeat(network.shape.members, 1, 1) for part in self.cells))
-            self.usable, self.complete = torch.ones_like(self.seen), True
+            self.complete = True
         rows = torch.cat([self.pool, self.split.held_out], 1).unique()
         drawn = self.refill(network, rows)
         for part, new in zip(self.cells, drawn, strict=True):
@@ -64,7 +63,7 @@ class Batches:
 
     def take(self, rows: Tensor) -> Batch:
         jitter = self.uniform(len(rows), self.layout.numbers, rows.shape[1]) - 0.5
-        return Batch(self.cells.take(rows), take(self.usable, rows), take(self.seen, rows).float(), jitter)
+        return Batch(self.cells.take(rows), take(self.seen, rows).float(), jitter)
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.split.generator, device=self.layout.device)

@@ -46,10 +46,10 @@ class EnsembleObjective(UnmaskObjective):
 
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         """Pick one of the table's gaps, and hide what is unknown in its row when the sampler comes to it."""
-        members, _, size = batch.usable.shape
+        members, _, size = batch.weight.shape
         mask, asked = self._masks_from_gaps(members, self._count_masks(size, ROWS_PER_PATTERN))
         if not self.batches.complete:
-            mask &= batch.usable
+            mask &= batch.weight > 0
         given = stretch(mask, size)
         weight = batch.weight * (~given * (1 + stretch(asked, size)))
         if self.batches.propensity:

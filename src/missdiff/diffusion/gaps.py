@@ -14,6 +14,7 @@ from missdiff.diffusion.cells import Cells, Layout
 MOST_ROWS = 8000
 MOST_PREDICTORS = 12
 HEAVIEST_WEIGHT = 20.0
+WEAK_BELOW = 0.25  # the standard deviation of the log-odds
 FEWEST_ROWS_TO_BEND = 2000
 BENDS = (-0.8, 0.0, 0.8)  # in standard deviations of the log-odds
 
@@ -43,6 +44,7 @@ class Propensity:
         # Gaps seldom follow a logistic curve all the way: a column may be lost in half of the rows at the most.
         index = self.slopes @ (inputs[self.used] - self.centre)
         self.scale = index.std(1, correction=0, keepdim=True) + 1e-6
+        self.is_weak = bool(self.scale.max() < WEAK_BELOW)
         self.bends = index.new_zeros(len(layout), 1, len(BENDS) + 2)
         self.bends[:, 0, 1] = 1
         bent = self.slopes.any(1) & (index.shape[1] >= FEWEST_ROWS_TO_BEND)

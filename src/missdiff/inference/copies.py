@@ -49,7 +49,8 @@ def multiple_impute(
     known = [option.name for option in fields(Settings)]
     if unknown := [name for name in options if name not in known]:
         raise MissDiffError(f"There is no option {unknown[0]!r}. {choose_from(unknown[0], known, 'options')}")
-    settings = Settings(**options)
+    # The copies are real data, so there is nothing to withhold.
+    settings = replace(Settings(**options), rare=0)
     if settings.method != "unmask":
         raise MissDiffError('Multiple imputation needs method="unmask", whose draws are true conditional ones.')
     frame = to_pandas(table)[0].copy()
@@ -214,7 +215,7 @@ class Copies(Sequence[Any]):
             drawn = draw(self._learned, self._values, self._draw_seed, [s for s in shifts if s.level is not None])
         filled = drawn
         for shift in (shift for shift in shifts if shift.level is None):
-            filled = move(self._learned.structure, filled, self._draw_seed, shift)
+            filled = move(self._learned, filled, self._draw_seed, shift)
         return replace(self, _drawn=drawn, _filled=filled, _shifts=shifts)
 
 

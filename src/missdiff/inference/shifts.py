@@ -16,6 +16,7 @@ from missdiff.tables.codecs.levels import LevelCodec
 from missdiff.tables.codecs.mixture import Forecast
 from missdiff.tables.columns.layout import choose_from
 from missdiff.tables.columns.series import spell
+from missdiff.tables.schema import Schema
 from missdiff.tables.structure import Structure
 from missdiff.tables.variable import Flags, Floats
 
@@ -87,13 +88,14 @@ def draw(learned: "Learned", values: Floats, seed: int, shifts: Sequence[Shift] 
     return filled
 
 
-def move(structure: Structure, filled: Floats, seed: int, shift: Shift) -> Floats:
+def move(learned: "Learned", filled: Floats, seed: int, shift: Shift) -> Floats:
     """Add the delta to a number's fills. On a grid, each moves by a whole number of steps and by delta on average."""
-    step, amount = structure.variables[shift.variable].step, shift.delta * shift.unit
+    step, amount = learned.structure.variables[shift.variable].step, shift.delta * shift.unit
     chance = np.random.default_rng([seed, shift.variable + 1]).random(filled.shape[:2])
     moved = filled.copy()
     moved[..., shift.variable] += shift.rows * (np.floor(amount / step + chance) * step if step else amount)
-    _check_rules(structure, filled, moved, shift)
+    _check_rules(learned.structure, filled, moved, shift)
+    _check_type(learned.schema, moved[:, shift.rows, shift.variable], shift)
     return moved
 
 
@@ -120,6 +122,17 @@ def _check_rules(structure: Structure, before: Floats, after: Floats, shift: Shi
             )
         rule_name = f"the rule between {name} and {others}" if others else f"the rule on {name}"
         warnings.warn(f"Some shifted fills break {rule_name}.", MissDiffWarning, stacklevel=5)
+
+
+def _check_type(schema: Schema, moved: Floats, shift: Shift) -> None:
+    """A narrow type of integer would cut the shift short."""
+    variable = schema.variables[shift.variable]
+    for end in (moved.min(), moved.max()) if variable.step >= 1 and shift.unit == 1 else ():
+        if abs(schema.value_of(shift.variable, schema.show(shift.variable, end)) - end) >= variable.step:
+            raise MissDiffError(
+                f"A shift of {shift.delta:+g} takes {variable.name!r} to {end:g}, which its type cannot hold. "
+                "Make the column a float before imputing."
+            )
 
 
 def _variable_named(learned: "Learned", column: Hashable) -> int:

@@ -19,7 +19,7 @@ from missdiff.methods.terms.trial import keep_what_holds_up
 from missdiff.methods.unmask import Unmask, forecast_of
 from missdiff.tables.codecs.mixture import Forecast
 from missdiff.tables.structure import Constraints
-from missdiff.tables.variable import Floats
+from missdiff.tables.variable import Flags, Floats
 
 SHARE_OF_THE_NETWORKS = 0.6  # of the time
 MOST_EFFECTS, MOST_EFFECTS_TIMES_ROWS = 100, 1_000_000
@@ -51,16 +51,19 @@ class Ensemble(Unmask):
 
     def _find_joint_model(self, job: Job) -> JointModel | None:
         basis, gaps = Basis(job.codecs, job.values), np.isnan(job.values)
-        if not gaps.any() or len(basis.as_values) > min(MOST_EFFECTS, MOST_EFFECTS_TIMES_ROWS / len(gaps)):
+        incomplete = (gaps & ~job.constraints.inapplicable(job.values)).any(0)
+        if not incomplete.any() or len(basis.as_values) > min(MOST_EFFECTS, MOST_EFFECTS_TIMES_ROWS / len(gaps)):
             return None
         filled = self.fill(job.values[:MOST_ROWS_TO_SEARCH], job.constraints, job.rng)
         # Neighbouring rows come from different members, so that no member's quirks pass for evidence.
         rows = np.arange(filled.shape[1])
         members = (rows + np.arange(min(len(filled), MOST_ROWS_TO_SEARCH // len(rows)))[:, None]) % len(filled)
-        outcomes = find_outcomes(basis, filled[members, rows], ~gaps[rows])
+        free = ~_pinned_by_rules(job.constraints, filled[0])
+        outcomes = find_outcomes(basis, filled[members, rows], ~gaps[rows], free)
         if not outcomes and (~gaps).sum(0).min() > ROWS_TO_TRUST_THE_BOOTSTRAP * len(basis.as_values):
             return None
-        return keep_what_holds_up(JointModel.around(basis, outcomes, gaps), self._forecast, filled, job)
+        joint = JointModel.around(basis, outcomes, job.values, incomplete & free)
+        return keep_what_holds_up(joint, self._forecast, filled, job)
 
     @torch.no_grad()
     def _forecast(self, variable: int, filled: Floats) -> Forecast:
@@ -68,3 +71,15 @@ class Ensemble(Unmask):
         given = torch.arange(len(self.codecs), device=self.device)[:, None] != variable
         everything = self.network(cells_of(self.codecs, filled, self.device), given.expand(len(filled), -1, -1))
         return forecast_of(everything.of_variable(self.network.layout, variable))
+
+
+def _pinned_by_rules(constraints: Constraints, filled: Floats) -> Flags:
+    """The variables that the rest of a row nearly always settles, so that drawing one anew would change nothing."""
+    pinned = np.zeros(filled.shape[1], bool)
+    for j, column in enumerate(filled.T):
+        limits = constraints.limits(j, np.where(np.arange(len(pinned)) == j, np.nan, filled))
+        if limits.low is not None and limits.high is not None:
+            pinned[j] = np.mean(limits.high - limits.low <= 0.05 * column.std()) > 0.9
+        elif limits.allowed is not None:
+            pinned[j] = np.mean(limits.allowed.sum(1) == 1) > 0.9
+    return pinned

@@ -18,6 +18,7 @@ from missdiff.tables.variable import Floats
 
 MOST_LEVELS = 8
 LOG_KNOTS = 200
+MOST_SPILL = 0.02  # how far cutting the draws off at the range may move their mean, in standard deviations
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,16 @@ Family: TypeAlias = Normal | Logistic
 def can_draw(codec: Codec) -> bool:
     """A regression would smooth a number's spikes away, and knows nothing of classes that hold several levels."""
     return len(codec.shares) == max(len(codec.variable.support), 1)
+
+
+def keeps_the_mean(family: Family, column: Floats) -> bool:
+    """Not where a normal curve would spill over one end of the range, as it does below zero for a low count."""
+    if isinstance(family, Logistic):
+        return True
+    scores = family.target(column[~np.isnan(column)])
+    ends = np.array([-scores.min(), scores.max()])
+    spill = np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi) - ends * ndtr(-ends)
+    return bool(abs(spill[0] - spill[1]) < MOST_SPILL)
 
 
 def covariate_family(codec: Codec) -> Family | None:

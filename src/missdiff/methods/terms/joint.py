@@ -6,7 +6,7 @@ import numpy as np
 
 from missdiff.methods.base import Tilt
 from missdiff.methods.terms.basis import Basis, design_of
-from missdiff.methods.terms.families import can_draw, covariate_family
+from missdiff.methods.terms.families import can_draw, covariate_family, keeps_the_mean
 from missdiff.methods.terms.regression import Coefficients, Regression
 from missdiff.tables.codecs import Codec
 from missdiff.tables.codecs.mixture import Forecast, pick
@@ -23,16 +23,20 @@ class JointModel:
     redrawn: list[Regression]
 
     @classmethod
-    def around(cls, basis: Basis, outcomes: list[Regression], gaps: Flags) -> "JointModel":
+    def around(cls, basis: Basis, outcomes: list[Regression], values: Floats, wanted: Flags) -> "JointModel":
+        """Redraws those of the `wanted` variables that a regression can draw."""
         covariates = [j for j in range(len(basis.codecs)) if all(j != outcome.variable for outcome in outcomes)]
         own = [
             Regression(j, family, basis.main_effects(basis.as_scores, [k for k in covariates if k != j]))
             for j in covariates
             if (family := covariate_family(basis.codecs[j]))
         ]
-        own += [outcome for outcome in reversed(outcomes) if can_draw(basis.codecs[outcome.variable])]
-        missing = gaps.sum(0)
-        return cls(basis, outcomes, [r for r in own if 0 < missing[r.variable] < len(gaps) - 2 * r.terms.shape[1]])
+        own += [
+            outcome
+            for outcome in reversed(outcomes)
+            if can_draw(basis.codecs[outcome.variable]) and keeps_the_mean(outcome.family, values[:, outcome.variable])
+        ]
+        return cls(basis, outcomes, [r for r in own if wanted[r.variable] and r.has_evidence(values[:, r.variable])])
 
     @property
     def regressions(self) -> list[Regression]:
@@ -62,8 +66,7 @@ class Completion:
             # Its own fills tell a regression something only where an outcome has had a say in them.
             rows = slice(None) if self.model.depending_on(regression) else np.flatnonzero(~gaps[:, regression.variable])
             column = self.filled[:, rows, regression.variable]
-            posterior = regression.fit(self._design(regression, rows), column, start=last.get(regression))
-            drawn[regression] = posterior.draw(self.rng)
+            drawn[regression] = regression.draw(self._design(regression, rows), column, last.get(regression), self.rng)
         return drawn
 
     def sweep(self, fitted: Fitted, gaps: Flags, candidates: int, tilt: Tilt | None = None) -> None:

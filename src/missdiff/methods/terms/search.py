@@ -13,7 +13,7 @@ from missdiff.tables.variable import Flags, Floats, Indices
 MOST_OUTCOMES, MOST_EXTRA_TERMS = 4, 8
 SHORTLIST = 20
 ROWS_PER_EFFECT, ROWS_PER_EXTRA_TERM = 3, 30
-LEAST_GAIN = 0.5  # in nats, over the regression on scores that the network starts from
+LEAST_GAIN = 0.5  # in nats, over the regression on the others' scores alone
 LEAST_SHARE = 0.35
 
 
@@ -22,7 +22,7 @@ class Found(NamedTuple):
     gain: float
 
 
-def find_outcomes(basis: Basis, filled: Floats, seen: Flags) -> list[Regression]:
+def find_outcomes(basis: Basis, filled: Floats, seen: Flags, eligible: Flags) -> list[Regression]:
     """Each outcome is regressed on every variable but the outcomes before it, so that together they are one model.
 
     `filled` holds a few completions of the rows. An interaction shows in the regression of each variable that it
@@ -37,7 +37,8 @@ def find_outcomes(basis: Basis, filled: Floats, seen: Flags) -> list[Regression]
         )
 
     outcomes: list[Regression] = []
-    for first in sorted(filter(None, (search(variable, 1) for variable in pool)), key=lambda found: -found.gain):
+    firsts = (search(variable, 1) for variable in pool if eligible[variable])
+    for first in sorted(filter(None, firsts), key=lambda found: -found.gain):
         if found := search(first.regression.variable, MOST_EXTRA_TERMS):
             outcomes.append(found.regression)
             pool.remove(found.regression.variable)

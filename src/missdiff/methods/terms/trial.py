@@ -37,8 +37,9 @@ def keep_what_holds_up(joint: JointModel, rival: Rival, filled: Floats, job: Job
         completion = Completion(joint, held_out[:MEMBERS], job.constraints, job.rng)
         forecast = rival(own.variable, held_out)
         by_networks = completion.draw(own.variable, job.codecs[own.variable], forecast, every, DRAWS)
-        options = completion.propose(own, fitted, every, 2 * DRAWS)
-        by_regressions = completion.choose(own, fitted, every, options, DRAWS)
+        # Draws from one set of candidates repeat each other, which the score would take for too little spread.
+        halves = np.split(completion.propose(own, fitted, every, 2 * DRAWS), 2)
+        by_regressions = np.concatenate([completion.choose(own, fitted, every, half, DRAWS // 2) for half in halves])
         errors = [
             _energy_score(joint.basis, own.variable, draws, held_out[:MEMBERS, :, own.variable])
             for draws in (by_regressions, by_networks)
@@ -52,12 +53,12 @@ def keep_what_holds_up(joint: JointModel, rival: Rival, filled: Floats, job: Job
 
 
 def _energy_score(basis: Basis, variable: int, draws: Floats, truth: Floats) -> Floats:
-    """The CRPS of a number's score, or a category's Brier score."""
+    """The CRPS of a number's score, or a category's Brier score. The two halves of the draws are independent."""
 
     def apart(some: Floats, others: Floats) -> Floats:
         if is_nominal(basis.codecs[variable]):
             return np.not_equal(some, others).astype(float)
         return np.abs(basis.of(variable, some)[..., -1] - basis.of(variable, others)[..., -1])
 
-    score: Floats = (apart(draws, truth) - apart(draws, np.roll(draws, 1, 0)) / 2).mean(0)
+    score: Floats = (apart(draws, truth) - apart(draws, np.roll(draws, len(draws) // 2, 0)) / 2).mean(0)
     return score

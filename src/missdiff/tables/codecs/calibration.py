@@ -14,7 +14,7 @@ from missdiff.tables.codecs import Codec
 from missdiff.tables.codecs.numbers import NumberCodec
 from missdiff.tables.variable import Floats
 
-ROWS_PER_QUANTILE, MOST_QUANTILES = 25, 25
+FEWEST_VALUES, ROWS_PER_QUANTILE, MOST_QUANTILES = 30, 25, 25
 OUTERMOST_QUANTILE = 1.7  # as a normal score
 TAIL = 1.3  # how far past that the safe range ends, in the draws' standard deviations
 
@@ -24,9 +24,9 @@ def calibrated(codec: Codec, real: Floats, drawn: Floats, rng: np.random.Generat
     if not isinstance(codec, NumberCodec):
         return codec
     wanted, found = (_scores(codec, np.clip(column, *codec.safe), rng) for column in (real, drawn))
-    count = min(len(wanted) // ROWS_PER_QUANTILE, MOST_QUANTILES)
-    if count < 3 or len(found) < len(wanted) / 10:
+    if len(wanted) < FEWEST_VALUES or len(found) < len(wanted) / 10:
         return codec
+    count = np.clip(len(wanted) // ROWS_PER_QUANTILE, 3, MOST_QUANTILES)
     levels = ndtr(np.linspace(-OUTERMOST_QUANTILE, OUTERMOST_QUANTILE, count))
     old, new = np.quantile(wanted, levels), np.quantile(found, levels)
     low, high = (end.item() for end in codec.scores_between(*np.array(codec.safe)[:, None]))

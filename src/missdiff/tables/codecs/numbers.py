@@ -59,8 +59,10 @@ class NumberCodec:
         value = self.decode(code, score)
         floor, ceiling = self.scores_between(low, high)
         outside = np.where(code > 0, (value < low) | (value > high), (score < floor) | (score > ceiling))
+        # However many rows need a second draw, `rng` moves on by as much, so that two runs stay comparable.
+        seed = rng.integers(2**63)
         if outside.any():
-            forecast = forecast.of_rows(outside)
+            forecast, rng = forecast.of_rows(outside), np.random.default_rng(seed)
             rest = Truncated(forecast, floor[outside], ceiling[outside])
             odds = self._allowed_odds(forecast, rest.probability, low[outside], high[outside])
             value[outside] = self.decode(pick(odds, rng), rest.draw(rng))
