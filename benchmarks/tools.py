@@ -42,6 +42,7 @@ TOOLS = {
     "missdiff": Tool("missdiff", "run_missdiff.py"),
     "missdiff-quick": Tool("missdiff, effort 0.1", "run_missdiff.py", ("--effort", "0.1")),
     "missdiff-thorough": Tool("missdiff, effort 10", "run_missdiff.py", ("--effort", "10")),
+    "missdiff-imputer": Tool("missdiff, impute_only", "run_missdiff.py", ("--impute-only",)),
     "missdiff-unprotected": Tool("missdiff, rare=0", "run_missdiff.py", ("--rare", "0")),
     "missdiff-score": Tool("missdiff, the paper's method", "run_missdiff.py", ("--method", "score")),
     "argn": Tool("TabularARGN", "run_argn.py", environment="argn"),

@@ -100,3 +100,12 @@ def test_a_rare_spike_in_a_small_table_keeps_its_share():
     table.loc[rng.random(rows) < 0.04, "area0"] = 0
     synthetic = MissDiff(random_state=0).fit(table).sample(6000, random_state=0)
     assert (synthetic["area0"] == 0).mean() == pytest.approx((table["area0"] == 0).mean(), abs=0.012)
+
+
+def test_a_sparse_table_s_few_observed_pairs_are_learned():
+    rng, rows = np.random.default_rng(0), 8000
+    table = pd.DataFrame(rng.normal(size=(rows, 8))).add_prefix("x")
+    table["x1"] = table["x0"] + 0.4 * table["x1"]
+    model = MissDiff(random_state=0, effort=0.3).fit(table.mask(rng.random(table.shape) < 0.87))
+    synthetic = model.sample(random_state=0)
+    assert synthetic["x0"].corr(synthetic["x1"]) == pytest.approx(table["x0"].corr(table["x1"]), abs=0.12)

@@ -14,6 +14,7 @@ from missdiff.diffusion.cells import stretch
 
 EM_TOLERANCE = 0.02  # in standard errors of a correlation
 PRIOR_ROWS = 0.5
+LEAST_STARTING_VARIANCE = 0.05
 SKETCH_ELEMENTS = 3_000_000
 
 
@@ -66,6 +67,17 @@ class LinearBase(nn.Module):
             belief.mean.addcmul(gain, surprise),
             belief.covariance.addcmul(gain[..., None], shared[..., None, :], value=-1),
         )
+
+    def start_from_pairs(self, score: Tensor, seen: Tensor, weight: Tensor) -> None:
+        """Take each covariance from the rows that have both scores, since EM crawls where such rows are few."""
+        if not score.shape[1]:
+            return
+        known, weight = score * seen, (weight / weight.mean(1, keepdim=True))[:, None]
+        shared = (seen * weight) @ seen.float().mT
+        covariance = (known * weight) @ known.mT / (shared + 1)
+        shrunk = covariance * (1 - 1 / (covariance.square() * shared)).clamp(min=0)
+        values, vectors = torch.linalg.eigh(shrunk.double())
+        self._factorise((vectors * values.clamp(min=LEAST_STARTING_VARIANCE)[:, None]) @ vectors.mT)
 
     def fit(self, score: Tensor, seen: Tensor, weight: Tensor, iterations: int, generator: torch.Generator) -> None:
         """Maximise the likelihood of the seen scores, (1, scores, rows), by EM under weights (members, rows)."""

@@ -27,6 +27,7 @@ from missdiff.tables.variable import Floats, Indices
 
 ROWS_PER_PASS = 4096  # enough to amortise Python's overhead, and few enough to stay in the processor's cache
 FLOATS_PER_BATCH = 16_000_000
+CHEAPER_THAN_EM = 8  # how many times more rows the linear model's start can afford
 SHARE_BEFORE_THE_CHAIN = 0.65  # of the training time
 
 
@@ -65,9 +66,12 @@ class Unmask:
         weights = torch.from_numpy(job.weights).float().to(job.device)
         plan = planner(layout, len(job.values), job.effort)
         network = UnmaskNetwork(layout, plan.architecture, generator_from(job.rng))
-        some = slice(plan.linear_rows)
-        score, score_seen = cells.score[..., some], seen[:, layout.score_owner, some]
-        network.base.fit(score, score_seen, weights[:, some], plan.linear_iterations, generator)
+
+        def first(rows: int) -> tuple[Tensor, Tensor, Tensor]:
+            return cells.score[..., :rows], seen[:, layout.score_owner, :rows], weights[:, :rows]
+
+        network.base.start_from_pairs(*first(plan.linear_rows * max(1, CHEAPER_THAN_EM // len(weights))))
+        network.base.fit(*first(plan.linear_rows), plan.linear_iterations, generator)
         order = drawing_order(job.codecs, job.values, job.constraints)
 
         def refill(network: UnmaskNetwork, rows: Tensor) -> Cells:

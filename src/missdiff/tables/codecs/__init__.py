@@ -26,7 +26,9 @@ def fit_codecs(
     most_spikes = int(np.clip(SPIKES_PER_TABLE // max(numbers, 1), 2, MOST_SPIKES))
     nominal = sum(variable.kind == "category" and len(variable.support) > 2 for variable in variables)
     spare_scores = max(MOST_CONTRASTS, MOST_SCORES_WITH_CONTRASTS - len(variables) + nominal)
-    contrasts = min(MOST_CONTRASTS, spare_scores // max(nominal, 1)) if len(values) <= MOST_ROWS_FOR_CONTRASTS else 0
+    rows_per_pair = len(values) * np.mean(~np.isnan(values)) ** 2
+    is_small = len(values) <= MOST_ROWS_FOR_CONTRASTS or rows_per_pair <= MOST_ROWS_FOR_CONTRASTS / 3
+    contrasts = min(MOST_CONTRASTS, spare_scores // max(nominal, 1)) if is_small else 0
     codecs: list[Codec] = [
         LevelCodec.fit(variable, column, contrasts)
         if variable.support
