@@ -15,6 +15,7 @@ MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 INDEXING = {"__getitem__", "__setitem__"}
 # The host must wait for the result of these, or for its shape.
 WAITING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "unique", "bincount"}
+COPYING = {"tensor", "as_tensor", "new_tensor"}
 
 
 def on_gpu(tensor):
@@ -58,7 +59,7 @@ class PretendedGpu(TorchFunctionMode):
             return self._move(args[0], name, args[1:], kwargs)
         if (device := kwargs.get("device")) is not None:
             there, kwargs["device"] = is_gpu(device), "cpu"
-            self.stalls += [name] * (there and name in ("tensor", "as_tensor"))
+            self.stalls += [name] * (there and name in COPYING)
         elif there:
             self._check(name, args, tensors)
         if (generator := kwargs.get("generator")) is not None:
@@ -76,7 +77,7 @@ class PretendedGpu(TorchFunctionMode):
             mixed = mixed or any(index.dtype == torch.bool for index in tensors_in(args[1]))
         else:
             assert name in MAY_MIX or not mixed, f"{name} got tensors of both devices"
-        self.stalls += [name] * (mixed or name in WAITING)
+        self.stalls += [name] * (mixed or name in WAITING | COPYING)
 
     def _move(self, tensor, name, args, kwargs):
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs) if name == "to" else ("cpu", None)
@@ -145,3 +146,13 @@ def test_multiple_imputation_trains_without_stalls(stalls_in_steps, table):
     assert stalls_in_steps
     assert not any(stalls_in_steps)
     assert all(copy.notna().all(axis=None) for copy in copies.shifted("group", 1.0, level="a"))
+
+
+def test_the_score_sampler_s_steps_add_no_stall(gpu, table):
+    counts = []
+    for steps in (5, 10):
+        model = MissDiff("score", method_options={"steps": steps}, device="cuda", effort=0.01).fit(table)
+        gpu.stalls.clear()
+        model.impute(table[:20])
+        counts.append(len(gpu.stalls))
+    assert counts[0] == counts[1]

@@ -113,7 +113,7 @@ class Score:
         return self.space.embed(cells, seen, generator), self.space.mask(seen)
 
     def _denoise(self, x: Tensor, alpha: float, sigma: float) -> Tensor:
-        return self.network.forward(x / alpha, x.new_tensor(sigma / alpha))
+        return self.network.forward(x / alpha, x.new_full((), sigma / alpha))
 
     def _as_reading(self, x: Tensor) -> Reading:
         """A drawn row, as distributions with no spread."""
