@@ -57,8 +57,8 @@ class Learned:
         """Synthetic rows that hold the `known` cells."""
         method = copy.copy(self.method)
         # A given value must mean to the networks what it meant in training.
-        given = ~np.isnan(known).all(0)
-        method.codecs = [(self.codecs if given[j] else self.sampling_codecs)[j] for j in range(len(given))]
+        columns = zip(self.codecs, self.sampling_codecs, known.T, strict=True)
+        method.codecs = [sampling if np.isnan(cells).all() else plain for plain, sampling, cells in columns]
         filled: Floats = method.fill(known, self.for_sampling, rng)[0]
         return filled
 

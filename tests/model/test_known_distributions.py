@@ -109,3 +109,13 @@ def test_a_sparse_table_s_few_observed_pairs_are_learned():
     model = MissDiff(random_state=0, effort=0.3).fit(table.mask(rng.random(table.shape) < 0.87))
     synthetic = model.sample(random_state=0)
     assert synthetic["x0"].corr(synthetic["x1"]) == pytest.approx(table["x0"].corr(table["x1"]), abs=0.12)
+
+
+@pytest.mark.parametrize("rows", [200, 600])
+def test_an_event_too_rare_to_share_is_still_imputed_at_its_rate(rows):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 3))).add_prefix("x")
+    table["event"] = np.repeat([1, 0, np.nan], [3, rows // 2 - 3, rows // 2])
+    model = MissDiff(random_state=0, effort=0.3).fit(table)
+    fills = model.impute(pd.concat([table[rows // 2 :]] * 40), random_state=0)["event"]
+    assert fills.mean() == pytest.approx(table["event"].mean(), rel=0.5)
+    assert model.sample(2000, random_state=0)["event"].eq(0).all()

@@ -122,7 +122,7 @@ class Unmask:
             batch = values[rows]
             cells, seen = cells_of(self.codecs, batch[None], self.device), seen_in(batch, self.device)
             everything, gaps = self.network(cells, seen, exact=True), np.isnan(batch)
-            for variable in np.compress(gaps.any(0)[self.order], self.order).tolist():
+            for variable in np.compress(gaps[:, self.order].any(0), self.order).tolist():
                 at = np.flatnonzero(gaps[:, variable])
                 forecast = forecast_of(everything.of_variable(layout, variable)).of_rows(at)
                 guess = self.codecs[variable].best_guess(forecast, constraints.limits(variable, batch[at]))

@@ -128,7 +128,7 @@ class Schema:
     def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """A copy of the frame with its gaps replaced by the values. NaN leaves a gap, and nothing else changes."""
         filled, modelled = frame.copy(), zip(self._modelled_in(frame), values.T, strict=True)
-        for (codec, position), drawn in compress(modelled, ~np.isnan(values).all(0)):
+        for (codec, position), drawn in compress(modelled, np.isnan(values).sum(0) < len(values)):
             series = frame.iloc[:, position]
             if (cells := codec.fill(series, drawn)) is not series:
                 filled.isetitem(position, cells)

@@ -12,6 +12,7 @@ MOST_KNOTS = 256
 ROWS_PER_KNOT = 5
 NEIGHBOURS = 6
 MOST_TIES = 500
+DOMINANT_SHARE, FEWEST_ROWS_TO_PLACE = 0.9, 20
 LEAST_SHARE_OF_A_SPIKE = 0.004  # of the rows that do not hold the commonest value
 # Ranks and a smooth curve weigh the same at this many rows. Ranks fit any shape, but they bend straight relations,
 # which a small table cannot afford to learn again.
@@ -37,6 +38,9 @@ def fit_number(variable: Variable, column: Floats, people: Indices | None, rare:
     ranked = _rank_scores(knots, ranks, values, counts, weights, is_spike)
     trust = _trust_in_ranks(ranked[: len(knots)], smooth[: len(knots)], len(ordered))
     scores = trust * ranked + (1 - trust) * smooth
+    if counts[is_spike].max(initial=0) > max(DOMINANT_SHARE * len(ordered), len(ordered) - FEWEST_ROWS_TO_PLACE):
+        # A handful of other values cannot teach a network where their scores lie, so they lie where it looks anyway.
+        scores[: len(knots)] = ndtri(ranks)
     classes = np.append(counts[~is_spike].sum(), counts[is_spike]) + 1e-6
     return NumberCodec(
         variable,
@@ -93,7 +97,9 @@ def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
     start = np.clip(candidates - NEIGHBOURS, 0, len(values) - window)
     occupied = step * (window - 1) / (values[start + window - 1] - values[start])
     expected = np.median(sliding_window_view(counts, window)[start], axis=1) * occupied
-    ties = candidates[counts[candidates] > 1.5 * expected + 4 * np.sqrt(expected)]
+    ties = candidates[
+        counts[candidates] > np.minimum(1.5 * expected + 4 * np.sqrt(expected), DOMINANT_SHARE * counts.sum())
+    ]
     is_tie[ties[np.argsort(-counts[ties], kind="stable")[:MOST_TIES]]] = True
     return is_tie
 
