@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from missdiff.diffusion.gaps import MOST_ROWS as MOST_ROWS_FOR_GAPS
 from missdiff.diffusion.hardware import choose_device
 from missdiff.diffusion.training import Watch
 from missdiff.errors import MissDiffError, MissDiffWarning
@@ -31,7 +32,6 @@ METHOD_CLASSES: dict[str, type[Method]] = {"unmask": Unmask, "score": Score}
 
 SMALL_TABLE_ROWS = 100
 MOST_TRAINING_CELLS = 40_000_000
-MOST_FILLED_ROWS = 8000  # for the model of the gaps
 MOST_ROWS_TO_CALIBRATE, FEWEST_DRAWS_TO_CALIBRATE = 3000, 1000
 PROGRESS_TICKS = 1000
 
@@ -116,7 +116,7 @@ def learn(
     # A caller may have switched gradients off for work of their own.
     with torch.inference_mode(False), torch.enable_grad():
         method = (METHOD_CLASSES[settings.method] if members == 1 else Ensemble).fit(job, settings.method_options)
-    some = values[: MOST_FILLED_ROWS // members]
+    some = values[: MOST_ROWS_FOR_GAPS // members]
     filled = method.fill(some, constraints, rng)[0]
     gap_pattern = GapPattern.fit(codecs, some, filled, structure)
     learned = Learned(container, schema, structure, codecs, codecs, method, gap_pattern, len(frame), gaps)

@@ -38,7 +38,7 @@ class MissDiff:
         effort: Training steps, relative to the default.
         max_seconds: Shortens the training schedule so that it ends in time. A seed then no longer fixes the result.
         device: "auto", "cpu" or "cuda".
-        impute_only: Skips the third of the training that only serves `sample`.
+        impute_only: Skips the training that only serves `sample`, which is up to half of it.
         random_state: Seeds the fit. `sample` and `impute` take seeds of their own.
         progress: Called with a stage's name, the work done and the work in all.
 

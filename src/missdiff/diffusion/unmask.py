@@ -42,8 +42,9 @@ class UnmaskObjective:
         missing = ~batches.seen[0, :, :MOST_PATTERNS]
         # Without a gap there is nothing to ask, and any cell will do.
         self.gaps = (missing | ~missing.any()).nonzero()
-        self.share_from_gaps = min(MOST_MASKS_FROM_GAPS, 3 * float(missing.float().mean()))
-        self.is_sparse = float(missing.float().mean()) > SPARSE_ABOVE
+        share_missing = float(missing.float().mean())
+        self.share_from_gaps = min(MOST_MASKS_FROM_GAPS, 3 * share_missing)
+        self.is_sparse = share_missing > SPARSE_ABOVE
         self.without_draws: Iterator[bool] = repeat(False)
         self.share_from_empty_rows = MASKS_FROM_EMPTY_ROWS * synthesises
         importance = [1.0 if slot.continuous else WEIGHT_OF_A_CATEGORY for slot in batches.layout.slots]

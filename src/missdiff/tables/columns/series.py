@@ -92,7 +92,7 @@ def gaps_in(series: pd.Series) -> Flags:
 
 
 def listed(series: pd.Series) -> list[Any]:
-    """A few cells as Python objects. pandas' own way takes twenty times as long for text and for categories."""
+    """A few cells as Python objects. pandas' own way has a high fixed cost for text and for categories."""
     cells = _array(series)
     if isinstance(cells, pd.Categorical):
         return [None if code < 0 else cells.categories[code] for code in cells.codes.tolist()]
