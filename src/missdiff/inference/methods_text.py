@@ -8,6 +8,7 @@ import pandas as pd
 
 from missdiff._version import __version__
 from missdiff.inference.delta_adjustment import Shift
+from missdiff.inference.steps import accounts_of
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 from missdiff.wording import counted
@@ -56,17 +57,18 @@ def methods_text(
     used, unused = (", ".join(c.name for c in columns if c.modelled == modelled) for modelled in (True, False))
     effort = f", effort {settings.effort:g}" * (settings.effort != 1)
     limit = f", training limited to {settings.max_seconds:g} seconds" if settings.max_seconds else ""
-    departures = " and ".join(f"{shift.subject} were shifted by {shift.delta:+g}" for shift in shifts)
+    accounts = accounts_of(learned, shifts)
+    departures = " and ".join(clause for account in accounts for clause in account.departures)
     exceptions = f", except in up to {counted(tally.broken, 'row')} of a copy" * bool(tally.broken)
     sentences = [
         *_missing_text(learned, tally),
         f"We made {len(tally.left)} imputations with missdiff {__version__} (seed {seed}{effort}{limit})",
-        *_models_text(learned),
+        *(sentence for account in accounts for sentence in account.model),
         f"The imputation model used {used}" + f"; it did not use {unused}" * bool(unused),
         *_lifted_text(learned),
         f"The imputed values keep these rules{exceptions}: {'; '.join(rules)}" * bool(rules),
         "The values that were imputed were assumed to be missing at random given the variables used"
-        + f", except that {departures}" * bool(shifts),
+        + f", except that {departures}" * bool(departures),
         *(sentence for sentence in (POOLED, POOLED_WITH_DF, TESTED, DROPPED) if sentence in done),
         "Estimates from the copies are to be pooled by Rubin's rules" * (not done),
     ]
@@ -102,25 +104,3 @@ def _lifted_text(learned: "FittedState") -> list[str]:
         f"{variables[gate.filters[0]].name}, each imputation drew it there as at another level, chosen at random"
         for gate in learned.structure.lifted
     ]
-
-
-def _models_text(learned: "FittedState") -> list[str]:
-    sample = f" of a random sample of {learned.training_rows:,} rows" * (learned.training_rows < learned.rows)
-    networks = (
-        f"Each was drawn from its own absorbing diffusion model, fitted to the observed cells{sample} under "
-        "Bayesian-bootstrap weights"
-    )
-    networks += (
-        " that were equal within each cluster of rows, though each row was imputed from its own cells alone"
-        if learned.by_person
-        else ", with the rows taken to be independent"
-    )
-    if not learned.smcfcs:
-        return [networks]
-    names, outcomes = [variable.name for variable in learned.structure.variables], []
-    for outcome, pairs in learned.smcfcs.product_terms().items():
-        terms = ", ".join(f"{names[j]}²" if j == k else f"{names[j]} × {names[k]}" for j, k in pairs)
-        outcomes.append(names[outcome] + f" (with {terms})" * bool(terms))
-    redrawn = ", ".join(names[j] for j in learned.smcfcs.redrawn_variables())
-    aim = f", to be compatible with regressions of {' and of '.join(outcomes)}" * bool(outcomes)
-    return [networks, f"The fills of {redrawn} were then redrawn from Bayesian regressions by data augmentation{aim}"]

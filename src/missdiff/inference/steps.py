@@ -1,0 +1,44 @@
+"""The steps that made a multiple imputation's copies, in the order in which the methods text tells them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from missdiff.inference.account import Account
+from missdiff.inference.delta_adjustment import Shift
+
+if TYPE_CHECKING:
+    from missdiff.fit import FittedState
+
+
+def accounts_of(learned: "FittedState", shifts: Sequence[Shift]) -> list[Account]:
+    return [
+        _networks(learned),
+        _smcfcs(learned),
+        Account(departures=[f"{shift.subject} were shifted by {shift.delta:+g}" for shift in shifts]),
+    ]
+
+
+def _networks(learned: "FittedState") -> Account:
+    sample = f" of a random sample of {learned.training_rows:,} rows" * (learned.training_rows < learned.rows)
+    networks = (
+        f"Each was drawn from its own absorbing diffusion model, fitted to the observed cells{sample} under "
+        "Bayesian-bootstrap weights"
+    )
+    networks += (
+        " that were equal within each cluster of rows, though each row was imputed from its own cells alone"
+        if learned.by_person
+        else ", with the rows taken to be independent"
+    )
+    return Account([networks])
+
+
+def _smcfcs(learned: "FittedState") -> Account:
+    if not learned.smcfcs:
+        return Account()
+    names, outcomes = [variable.name for variable in learned.structure.variables], []
+    for outcome, pairs in learned.smcfcs.product_terms().items():
+        terms = ", ".join(f"{names[j]}²" if j == k else f"{names[j]} × {names[k]}" for j, k in pairs)
+        outcomes.append(names[outcome] + f" (with {terms})" * bool(terms))
+    redrawn = ", ".join(names[j] for j in learned.smcfcs.redrawn_variables())
+    aim = f", to be compatible with regressions of {' and of '.join(outcomes)}" * bool(outcomes)
+    return Account([f"The fills of {redrawn} were then redrawn from Bayesian regressions by data augmentation{aim}"])
