@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from missdiff import notices
+from missdiff.conditions import beyond_the_range, conditions
 from missdiff.display import as_html
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.rules.propagation.breaches import breach_notes
 from missdiff.schema.table import Schema
 from missdiff.settings import Progress, Seed, Settings, make_rng
-from missdiff.synthesis import RealRows, beyond_the_range, conditions, draw_rows
+from missdiff.synthesis import RealRows, draw_rows
 from missdiff.wording import choose_from
 
 if TYPE_CHECKING:
@@ -145,7 +146,8 @@ class MissDiff:
 
         Args:
             n: How many. By default as many as `given` has, or else as the training table had.
-            given: Values for every row, as in `{"sex": "F"}`, or a table of partial rows to complete.
+            given: Values, ranges or shares, as in `{"sex": "F", "age": slice(60, None), "ill": {"Yes": 0.5}}`, or a
+                table of partial rows to complete.
             gaps: Leave gaps like the real ones.
             real: No row that only one person has is copied: of the training table, and of this one. A loaded model
                 needs it for that check, and False skips the check.
@@ -153,7 +155,7 @@ class MissDiff:
             start: How many rows earlier calls made, so that numbered identifiers go on from there.
         """
         learned, rng = self._learned, make_rng(random_state)
-        known = conditions(learned, n, given)
+        known = conditions(learned, n, given, rng)
         checks = [learned.real_rows] if learned.real_rows and real is not False else []
         if real is not None and real is not False:
             checks.append(RealRows.of(learned, real))

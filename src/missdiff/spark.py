@@ -79,7 +79,7 @@ def sample(
     """
     check_count("The number of rows", n, least=0)
     if given is not None and not isinstance(given, Mapping):
-        raise MissDiffError('On Spark, given must be one value per column, as in given={"sex": "F"}.')
+        raise MissDiffError('On Spark, given must be a dictionary, as in given={"sex": "F"}.')
     types = import_extra("pyspark.sql.pandas.types", "spark")
     learned_from: Any = real
     if real is not None and real is not False:

@@ -1,46 +1,19 @@
-"""Synthetic rows: conditions, gaps, and no copy of a real row."""
+"""Synthetic rows: gaps, and no copy of a real row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.rules.structure import Structure
 from missdiff.schema.variable import Flags, Floats, Indices
-from missdiff.settings import check_count
 
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
 
 MOST_REDRAWS = 30
-
-
-def conditions(learned: "FittedState", n: int | None, given: Any) -> Floats:
-    """The rows to complete: NaN wherever `given` says nothing."""
-    if n is not None:
-        check_count("The number of rows", n, least=0)
-    if given is None or (isinstance(given, Mapping) and not given):
-        return np.full((learned.rows if n is None else n, len(learned.structure.variables)), np.nan)
-    if isinstance(given, Mapping):
-        if several := [name for name, value in given.items() if not pd.api.types.is_scalar(value)]:
-            raise MissDiffError(f"given[{several[0]!r}] must be one value. For a value per row, pass a table.")
-        frame, n = pd.DataFrame([dict(given)]), learned.rows if n is None else n
-    else:
-        frame = to_pandas(given)[0]
-        if n is not None and len(frame) not in (1, n):
-            raise MissDiffError(f"{n} rows were asked for, but `given` has {len(frame)}. Leave out the number.")
-    values = learned.structure.extend(learned.schema.encode_partial(frame), "sample")
-    learned.structure.check(values)
-    return np.repeat(values, n, 0) if n is not None and len(values) == 1 else values
-
-
-def beyond_the_range(learned: "FittedState", known: Floats) -> Flags:
-    """For each variable, whether a given value lies outside those that the model can draw."""
-    low, high = np.array([transform.span(protect=False) for transform in learned.transforms]).T
-    return np.asarray(((known < low) | (known > high)).any(0))
 
 
 def draw_rows(

@@ -43,6 +43,13 @@ def test_sample_follows_its_condition_and_its_seed(missdiff, patients, saved):
     assert Path("a.csv").read_bytes() == Path("b.csv").read_bytes() != Path("c.csv").read_bytes()
 
 
+def test_synthesize_takes_shares_and_ranges(missdiff, patients):
+    missdiff("synthesize", patients, "-o", "a.csv", "--given", "sex=F:80%,M:20%", "--given", "height=165..175")
+    rows = cells("a.csv")
+    assert rows["sex"].value_counts().to_dict() == {"F": 160, "M": 40}
+    assert rows["height"].astype(float).between(165, 175).all()
+
+
 @pytest.mark.parametrize("name", ["out.parquet", "out.xlsx", "out.tsv.gz"])
 def test_sample_with_gaps_in_other_formats(missdiff, saved, name):
     missdiff("sample", saved, "-o", name, "--gaps", "--seed", 0)

@@ -33,6 +33,7 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and reso
         ("sample absent -o out.csv", "absent"),
         ("sample model -o out.csv --given sex=X", "no level 'X'"),
         ("sample model -o out.csv --given sex=F --given sex=M", "twice"),
+        ("synthesize data.csv -o out.csv --given sx=F", "no column 'sx'"),
         ("sample model -o data.csv --real data.csv", "would change data.csv"),
         ("synthesize data.csv -o out.csv -n 0", "-n"),
     ],

@@ -15,6 +15,7 @@ from missdiff.cli.console import open_console, printable
 from missdiff.cli.options import (
     Data,
     Gaps,
+    Given,
     OtherTable,
     Output,
     Reading,
@@ -25,7 +26,6 @@ from missdiff.cli.options import (
     Target,
     Training,
     Writing,
-    split_pair,
     with_option_groups,
 )
 from missdiff.errors import MissDiffError
@@ -97,6 +97,7 @@ def synthesize(
     output: Output,
     *,
     rows: Rows = None,
+    given: Given = None,
     gaps: Gaps = False,
     report: ReportFile = None,
     target: Target = None,
@@ -110,7 +111,7 @@ def synthesize(
     from missdiff.cli import sampling
 
     with _job(running, reading, declared, training, writing) as job:
-        sampling.synthesize(job, locate(data), locate(output, STDOUT), rows, gaps, report, target)
+        sampling.synthesize(job, locate(data), locate(output, STDOUT), rows, given or (), gaps, report, target)
 
 
 @app.command()
@@ -172,9 +173,7 @@ def sample(
     output: Output,
     *,
     rows: Rows = None,
-    given: Annotated[
-        list[str] | None, typer.Option(help="A value that every row has. Repeatable.", metavar="COLUMN=VALUE")
-    ] = None,
+    given: Given = None,
     gaps: Gaps = False,
     real: Annotated[
         str | None, typer.Option(help="The table that was learned, so that no unique row is copied.", metavar="DATA")
@@ -186,9 +185,8 @@ def sample(
     """Write synthetic rows from a saved model."""
     from missdiff.cli import sampling
 
-    conditions = [split_pair(pair, "--given COLUMN=VALUE", str.partition) for pair in given or ()]
     with _job(running, reading, writing=writing) as job:
-        sampling.sample(job, model, locate(output, STDOUT), rows, conditions, gaps, locate(real) if real else None)
+        sampling.sample(job, model, locate(output, STDOUT), rows, given or (), gaps, locate(real) if real else None)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from missdiff.cli.given import check_names, read_given, split_given
 from missdiff.cli.job import Job, destination
 from missdiff.cli.reporting import check_target, open_report
 from missdiff.errors import MissDiffError
@@ -18,19 +19,30 @@ from missdiff.wording import counted
 
 
 def synthesize(
-    job: Job, data: Place, output: Place, rows: int | None, gaps: bool, report: Path | None, target: str | None
+    job: Job,
+    data: Place,
+    output: Place,
+    rows: int | None,
+    given: Sequence[str],
+    gaps: bool,
+    report: Path | None,
+    target: str | None,
 ) -> None:
     """Learn a file and write rows like it."""
     job.check_output(output, data, report=report)
     if target and not report:
         raise MissDiffError("--target names a column for the report. Add --report FILE, or leave it out.")
+    if given and report:
+        raise MissDiffError("Rows made with --given differ from the table on purpose, so --report cannot judge them.")
+    texts = split_given(given)
     with open_report(job, report) as write_report:
         source = job.read(data)
         check_target(job, source, target)
+        check_names(texts, source.sample.columns)
         rows = rows or source.rows
         with job.open_output(output, rows, source, data, synthetic=True) as writer:
             model = job.train(source)
-            first = write_samples(job, model, writer, rows, gaps=gaps, keep=bool(report))
+            first = write_samples(job, model, writer, rows, given=texts, gaps=gaps, keep=bool(report))
         job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {destination(output, writer)}.")
         if report:
             synthetic = pd.concat(first, ignore_index=True)
@@ -42,19 +54,18 @@ def sample(
     saved: Path,
     output: Place,
     rows: int | None,
-    given: Sequence[tuple[str, str]],
+    given: Sequence[str],
     gaps: bool,
     real: Place | None,
 ) -> None:
     """Write rows from a saved model."""
     job.check_output(output, saved, real)
-    if len(dict(given)) < len(set(given)):
-        raise MissDiffError("--given names a column twice. Give one value for each, and run again for another.")
+    texts = split_given(given)
     model = job.load(saved)
     source = job.read(real, model) if real else None
     rows = rows or model.rows_
     with job.open_output(output, rows, source, saved, synthetic=True) as writer:
-        write_samples(job, model, writer, rows, given=dict(given), gaps=gaps, real=source.sample if source else None)
+        write_samples(job, model, writer, rows, given=texts, gaps=gaps, real=source.sample if source else None)
     job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {destination(output, writer)}.")
 
 
@@ -73,9 +84,10 @@ def write_samples(
     # One generator runs on through the chunks, so that no two share a random stream.
     rng = np.random.default_rng(job.seed)
     size, kept = chunk_rows(len(model.schema_.descriptions())), []
+    wanted = read_given(given or {}, model.schema_)
     for start in range(0, rows, size):
         job.console.progress("writing", start, rows)
-        table = model.sample(min(size, rows - start), given=given, gaps=gaps, real=real, random_state=rng, start=start)
+        table = model.sample(min(size, rows - start), given=wanted, gaps=gaps, real=real, random_state=rng, start=start)
         frame = to_pandas(table)[0]
         writer.write(frame)
         if keep and start < SAMPLE_ROWS:

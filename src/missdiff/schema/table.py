@@ -98,21 +98,32 @@ class Schema:
 
     def encode_partial(self, frame: pd.DataFrame) -> Floats:
         """The values of conditions: rows that have only some of the columns, and only levels that may be sampled."""
-        found = self.header.locate(frame.columns)
-        for position, name in enumerate(names_of(frame.columns)):
+        values = np.full((len(frame), len(self.variables)), np.nan)
+        for index, position in self._locate_conditions(frame.columns).items():
+            if (series := frame.iloc[:, position]).notna().any():
+                variable = self._variable_at(index)
+                values[:, variable] = self._encoders[index].encode_condition(series)
+        return values
+
+    def variable_named(self, label: Hashable) -> int:
+        """The position among the variables of a column that a condition names."""
+        (index,) = self._locate_conditions(pd.Index([label]))
+        return self._variable_at(index)
+
+    def _locate_conditions(self, labels: pd.Index) -> dict[int, int]:
+        found = self.header.locate(labels)
+        for position, name in enumerate(names_of(labels)):
             if position not in found.values():
                 raise MissDiffError(f"There is no column {name!r}. {choose_from(name, self.header.names, 'columns')}")
-        values = np.full((len(frame), len(self.variables)), np.nan)
-        for index, position in found.items():
-            series, column = frame.iloc[:, position], self.columns[index]
-            if column.modelled:
-                values[:, list(self._encoders).index(index)] = self._encoders[index].encode_condition(series)
-            elif series.notna().any():
-                raise MissDiffError(
-                    f"Column {column.name!r} is not modelled ({column.kind}: {column.reason}), so it cannot be given. "
-                    "Leave it out, or fit again with its kind declared."
-                )
-        return values
+        return found
+
+    def _variable_at(self, index: int) -> int:
+        if not (column := self.columns[index]).modelled:
+            raise MissDiffError(
+                f"Column {column.name!r} is not modelled ({column.kind}: {column.reason}), so it cannot be given. "
+                "Leave it out, or fit again with its kind declared."
+            )
+        return list(self._encoders).index(index)
 
     def decode(self, values: Floats, rng: np.random.Generator, start: int = 0) -> pd.DataFrame:
         """Synthetic rows with every column. Numbered placeholders go on from `start` rows made earlier."""
