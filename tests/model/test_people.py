@@ -161,3 +161,19 @@ def test_a_few_large_groups_keep_their_contrasts_in_multiple_imputation():
     )
     copies = multiple_impute(table, 3, group="clinic", random_state=0)
     assert np.mean([copy.y[clinic == 3].mean() for copy in copies]) == pytest.approx(2, abs=0.35)
+
+
+def test_one_coarse_number_marks_people_whose_rows_stand_together():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(100), 6)
+    born = 1940 + rng.integers(1, 50, 100).cumsum() % 50
+    table = pd.DataFrame({"born": born[who], "pulse": rng.normal(70, 9, 600).round()})
+    table["ward"] = np.where(who == 7, "isolation", rng.choice(["east", "west"], 600))
+    schema = Schema.infer(table)
+    assert same_partition(schema.people(table), who)
+    assert len(schema.variables[2].withheld) == 1
+    for unrelated in (
+        table.sort_values("born"),
+        table.sort_values(["ward", "born"]),
+        table.sample(frac=1, random_state=0),
+    ):
+        assert not Schema.infer(unrelated).counts_people

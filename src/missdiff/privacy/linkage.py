@@ -24,6 +24,9 @@ FEWEST_KEYED_PEOPLE, LEAST_REPEATED_SHARE = 6, 0.1
 MOST_DISAGREEMENT, LEAST_EVIDENCE = 0.1, 20
 # Columns are as fine as others if they tie at most this many times as often. A label has the wider margin.
 AS_FINE, PEOPLE_PER_THING = 1.5, 4
+# One trait is enough where it stays for a run of rows: of at most this usual length, with values that tie this seldom
+# and that follow each other with at most this rank correlation.
+LONGEST_USUAL_RUN, MOST_TIES_OF_A_RUN, MOST_DRIFT = 30, 0.1, 0.5
 # Limits on the work. The search compares a sample of rows, the probes, with all the others.
 FEWEST_PROBES, MOST_PROBES, MATCHES_PER_PROBE, MOST_COMPARISONS = 40, 200, 30, 100_000_000
 MOST_ATTEMPTS, MOST_KEYS, MOST_PATTERNS = 3, 20, 200
@@ -45,7 +48,30 @@ def find_traits(ranks: Indices, names_things: Flags, sparse: Flags) -> list[int]
     for key in sorted(keys, key=lambda j: _tie_rate(ranks[[j]]))[:MOST_KEYS]:
         if traits := _traits_of_key(ranks, key, names_things):
             return traits
-    return []
+    rates = _tie_rates(ranks)
+    steady = [int(j) for j in np.argsort(rates, kind="stable") if rates[j] <= MOST_TIES_OF_A_RUN and _in_runs(ranks[j])]
+    return [] if not steady or names_things[steady[0]] else steady[:1]
+
+
+def _runs(column: Indices) -> Indices:
+    """A code for each run of neighbouring rows with one value. A missing value carries its run on."""
+    carried = column[np.maximum.accumulate(np.where(column >= 0, np.arange(len(column)), 0))]
+    return np.cumsum(np.r_[False, carried[1:] != carried[:-1]])
+
+
+def _in_runs(column: Indices) -> bool:
+    """Whether the values stay for a few rows and then jump, as in a table of visits and not in a sorted one."""
+    column = column[column >= 0]
+    if len(column) < 2 * FEWEST_PEOPLE:
+        return False
+    lengths = np.bincount(_runs(column))
+    repeats = lengths[lengths > 1]
+    if len(repeats) < FEWEST_PEOPLE or repeats.sum() < LEAST_LINKED_SHARE * len(column):
+        return False
+    # A series drifts, and a table that is sorted within blocks nearly always steps the same way.
+    values = column[np.cumsum(lengths) - 1]
+    drift, rises = np.corrcoef(values[1:], values[:-1])[0, 1], np.mean(np.diff(values) > 0)
+    return bool(np.median(repeats) <= LONGEST_USUAL_RUN and drift <= MOST_DRIFT and 0.25 < rises < 0.75)
 
 
 def _traits_of_matches(ranks: Indices, names_things: Flags) -> list[int]:
@@ -141,6 +167,8 @@ def _is_function_of(y: Indices, x: Indices) -> bool:
 
 def link(traits: Indices) -> Indices:
     """A person for each row. A row that lacks some traits joins the one person whom the others fit, if there is one."""
+    if len(traits) == 1 and (runs := _runs(traits[0])).max(initial=0) < LEAST_LINKED_SHARE * traits.shape[1]:
+        return runs
     observed, people = traits >= 0, np.full(traits.shape[1], -1)
     for pattern, has_pattern in _patterns(observed):
         # The rows of this pattern, and the fuller ones that are linked already, grouped by the pattern's columns.

@@ -200,8 +200,9 @@ class Schema:
         """How rows are told to be one person's, if they are."""
         keys = self.person_traits if self.person is None else (self.person,)
         names = [repr(self.columns[index].name) for index in keys] or [repr(self.person_level)]
+        rows = "Neighbouring rows" if len(self.person_traits) == 1 else "Rows"
         return _note(
-            "Rows that agree in {} count as one person's. If that is wrong, name the right column "
+            rows + " that agree in {} count as one person's. If that is wrong, name the right column "
             '(--group NAME; in Python, group="NAME"), or say that there is none (--no-group; group=False).',
             names if self.counts_people else [],
         )
