@@ -62,10 +62,10 @@ def blanks_kept(structure: Structure) -> list[str]:
 
 
 def assumptions(structure: Structure) -> list[str]:
-    """Of the columns that are filled where they were never observed."""
+    """Of the columns that are filled where they were hardly ever observed."""
     names = [variable.name for variable in structure.variables]
     return [
-        f"No value of {listing([repr(names[j]) for j in gate.dependents])} was observed at some levels of "
+        f"Few or no values of {listing([repr(names[j]) for j in gate.dependents])} were observed at some levels of "
         f"{names[gate.filters[0]]!r}. They are filled as at the other levels, which the data cannot confirm and "
         "standard errors do not allow for."
         for gate in structure.lifted

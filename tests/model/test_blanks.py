@@ -160,6 +160,17 @@ def test_a_second_column_that_records_dropout_does_not_predict_either(rng):
     assert np.mean([copy.y.mean() for copy in copies]) == pytest.approx(y.mean(), abs=0.12)
 
 
+@pytest.mark.parametrize(("effect", "lifted"), [(0, True), (8, False)])
+def test_two_values_beside_a_dropout_flag_speak_for_it_only_if_they_stand_out(rng, effect, lifted):
+    x = rng.normal(size=N)
+    lost = rng.random(N) < 1 / (1 + np.exp(-2 * x))
+    y, hidden = x + rng.normal(size=N) + effect * lost, lost & (np.cumsum(lost) > 2)
+    table = pd.DataFrame({"x": x, "y": np.where(hidden, np.nan, y), "lost": lost})
+    copies = multiple_impute(table, 10, random_state=0)
+    assert ("as at another level" in copies.methods_text()) == lifted
+    assert not lifted or np.mean([copy.y.mean() for copy in copies]) == pytest.approx(y.mean(), abs=0.12)
+
+
 def test_a_flag_for_traces_and_lost_readings_invents_neither(rng):
     flag = rng.choice(np.array(["T", "M", None]), N, p=[0.15, 0.2, 0.65])
     rain = np.select([flag == "T", flag == "M"], [0, np.nan], rng.gamma(2, size=N).round(1) * (rng.random(N) < 0.6))

@@ -9,7 +9,7 @@ import numpy as np
 from missdiff.errors import MissDiffError
 from missdiff.privacy.identifiers import words_in
 from missdiff.privacy.rarity import is_blanked
-from missdiff.rules.discovery.skip_patterns import discover_gates, group_gates
+from missdiff.rules.discovery.skip_patterns import discover_gates, discover_indicators, group_gates
 from missdiff.rules.gates import Gate, closed_cells
 from missdiff.rules.parser import parse_gate
 from missdiff.schema.labels import OTHER
@@ -77,6 +77,8 @@ class Blanks:
             else:
                 lifted.append(gate)
         staying = {j for gate in on_blanks for j in gate.dependents}
+        gated = staying.union(*(gate.dependents for gate in (*on_values, *lifted)))
+        lifted += discover_indicators(values, variables, gated)
         return cls((*on_values, *on_blanks), _merge_lifted(lifted), tuple(j for j in doubtful if j not in staying))
 
 

@@ -1,10 +1,11 @@
 """Finds skip patterns: columns never observed where a filter variable has certain levels, or a point mass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from missdiff.privacy.rarity import is_blanked
 from missdiff.rules.discovery.evidence import FALSE_ALARM_RATE, evidence_threshold
@@ -19,6 +20,8 @@ MAX_CONDITIONS = 3
 LEAST_OPEN_RATE = 0.5
 # Values at a zero are recording errors if surely rarer than this share of the usual rate, and few among all values.
 MOST_ERROR_RATE, MOST_ERROR_SHARE = 0.01, 0.05
+# A level with at most so many values, on at most this share of its rows, cannot teach a model its own effect.
+MOST_STRAYS, MOST_STRAY_SHARE = 8, 0.04
 
 
 def discover_gates(
@@ -70,6 +73,35 @@ def discover_gates(
                 gated.add(j)
                 gates.append(Gate((j,), (Condition(view.axis, view.on_axis(np.array([True, False]))),)))
     return gates[len(declared) :]
+
+
+def discover_indicators(values: Floats, variables: Sequence[Variable], gated: Collection[int]) -> list[Gate]:
+    """Labels that would close a column but for a few stray values, as a dropout flag with two late visits does.
+
+    Strays that all lie to one side of the other values show an effect of their level, which is then left to the model.
+    """
+    observed, found = ~np.isnan(values), []
+    labels = [j for j, variable in enumerate(variables) if variable.support and not is_blanked(variable)]
+    views = [view for view in level_and_zero_views(values, variables, labels) if view.size <= MAX_LEVELS]
+    incomplete = np.setdiff1d(np.flatnonzero((~observed).sum(0) * MOST_STRAY_SHARE >= 1), list(gated))
+    seen, threshold = observed[:, incomplete].astype(np.float32), evidence_threshold(len(views) * len(incomplete) + 1)
+    for view in views:
+        at_level = (view.codes == np.arange(view.size)[:, None]).astype(np.float32)
+        shown, sizes = at_level @ seen, at_level.sum(1, keepdims=True)
+        stray = (shown > 0) & (shown <= np.minimum(MOST_STRAYS, MOST_STRAY_SHARE * sizes))
+        for k in np.flatnonzero(stray.any(0)):
+            j = int(incomplete[k])
+            strays = observed[:, j] & np.append(stray[:, k], False)[view.codes]
+            passing = _passing([view], observed[:, j] & ~strays, ~strays, threshold)
+            if passing and not _lie_apart(values[strays, j], values[observed[:, j] & ~strays, j]):
+                found.append(Gate((j,), (passing[0],)))
+    return found
+
+
+def _lie_apart(few: Floats, others: Floats) -> bool:
+    """Whether a normal-scores test tells them apart, at three standard errors."""
+    ranks = [(np.sum(others < value) + np.sum(others <= value) + 1) / (2 * len(others) + 2) for value in few]
+    return bool(abs(ndtri(ranks).sum()) > 3 * math.sqrt(len(few)))
 
 
 def _has_only_errors(view: View, values: Floats, observed: Flags, threshold: float) -> Flags:
