@@ -8,7 +8,7 @@ from missdiff.errors import MissDiffError, MissDiffWarning
 
 if TYPE_CHECKING:
     from missdiff.evaluation.report import Report, report
-    from missdiff.inference import Copies, multiple_impute, pool, wald_test
+    from missdiff.inference import Copies, chi_square_test, multiple_impute, pool, wald_test
     from missdiff.inspection import inspect_table
     from missdiff.io.tables import read_table
     from missdiff.model import MissDiff
@@ -20,6 +20,7 @@ _HOMES = {
     "MissDiff": "model",
     "MissDiffImputer": "sklearn",
     "Report": "evaluation.report",
+    "chi_square_test": "inference",
     "multiple_impute": "inference",
     "pool": "inference",
     "report": "evaluation.report",
@@ -37,6 +38,7 @@ __all__ = [
     "MissDiffWarning",
     "Report",
     "__version__",
+    "chi_square_test",
     "inspect_table",
     "multiple_impute",
     "pool",

@@ -148,7 +148,7 @@ def test_the_methods_text_counts_every_cell_that_is_left_empty(trial):
         text = multiple_impute(table, 2, effort=0.05, random_state=0).methods_text()
     idle = trial.wage.isna().sum()
     assert f"400 (100.0%) had missing values, in wage ({idle}; " in text and f"age ({trial.age.isna().sum()}; " in text
-    assert f"left empty in each copy: {idle} in wage (" in text
+    assert f"left empty: {idle} in wage (" in text
     assert "kept their missing values: 30 in note, 400 in unasked." in text
 
 
@@ -157,14 +157,14 @@ def test_the_methods_text_claims_only_the_rules_and_the_pooling_that_hold(trial)
     copies = multiple_impute(
         table, 2, rules=["score <= cap"], not_applicable=False, find_rules=False, effort=0.05, random_state=0
     )
-    assert "keep these rules: score <= cap" in copies.methods_text() and "were pooled" not in copies.methods_text()
+    assert "kept these rules: score <= cap" in copies.methods_text() and "were pooled" not in copies.methods_text()
     copies.pool(lambda t: (t.score.mean(), 1.0))
     assert "were pooled" in copies.methods_text() and "Barnard" not in copies.methods_text()
     copies.pool(lambda t: (t.score.mean(), 1.0, 399))
     assert "Barnard" in copies.methods_text()
     with pytest.warns(MissDiffWarning, match="break the rule"):
         shifted = copies.shifted("score", 100)
-    assert f"except in up to {trial.score.isna().sum()} rows of a copy" in shifted.methods_text()
+    assert f"except in up to {trial.score.isna().sum()} rows of an imputed data set" in shifted.methods_text()
 
 
 def test_members_that_train_in_batches_all_learn(monkeypatch):

@@ -2,6 +2,6 @@
 
 from missdiff.inference.delta_adjustment import TippingPoint
 from missdiff.inference.imputations import Copies, multiple_impute
-from missdiff.inference.pooling import WaldTest, pool, wald_test
+from missdiff.inference.pooling import WaldTest, chi_square_test, pool, wald_test
 
-__all__ = ["Copies", "TippingPoint", "WaldTest", "multiple_impute", "pool", "wald_test"]
+__all__ = ["Copies", "TippingPoint", "WaldTest", "chi_square_test", "multiple_impute", "pool", "wald_test"]

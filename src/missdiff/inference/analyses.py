@@ -17,33 +17,59 @@ Analysis = Callable[[Any], Any]
 
 
 class Fit(NamedTuple):
-    """One copy's analysis. `dropped` counts the rows that it left out for missing values, where that is known."""
+    """One copy's analysis.
+
+    Attributes:
+        dropped: How many rows it left out for missing values, where that is known.
+        result: What it returned. Kept only where it is needed, since it may hold the whole table.
+    """
 
     estimates: pd.Series
     variances: Any  # a vector or a covariance matrix
     df_complete: float | None
     dropped: int | None
+    result: Any = None
 
     def covariance(self) -> pd.DataFrame:
         terms = self.estimates.index
         if np.size(self.variances) != len(terms) ** 2:
-            raise MissDiffError("For a joint test, the analysis must return a covariance matrix, not variances alone.")
+            raise MissDiffError(
+                "For a joint test, the analysis must return a covariance matrix, not variances alone. "
+                "A lifelines model with robust errors has none."
+            )
         if isinstance(self.variances, pd.DataFrame) and set(self.variances.index) == set(terms):
             return self.variances
         return pd.DataFrame(np.reshape(self.variances, (len(terms), -1)), terms, terms)
 
 
+Reader = Callable[[Any], Fit]
+
+
 def read_result(result: Any) -> Fit:
     if hasattr(result, "params") and hasattr(result, "cov_params"):
         return _read_statsmodels(result)
+    if hasattr(result, "variance_matrix_") and hasattr(result, "summary"):
+        return _read_lifelines(result)
     if isinstance(result, tuple | list) and len(result) in (2, 3):
         estimates = pd.Series(result[0])
         variances = np.atleast_1d(result[1]) if np.isscalar(result[1]) else result[1]
         return Fit(estimates, variances, result[2] if len(result) == 3 else None, None)
     raise MissDiffError(
-        f"The analysis returned a {type(result).__name__}. Return a statsmodels result, which .fit() gives, "
+        f"The analysis returned a {type(result).__name__}. Return a fitted statsmodels or lifelines model, "
         "or (estimates, variances), or (estimates, variances, degrees of freedom)."
     )
+
+
+def _read_lifelines(fitter: Any) -> Fit:
+    table, covariance = fitter.summary, np.asarray(fitter.variance_matrix_, float)
+    estimates, variances = table["coef"].rename(None), table["se(coef)"].to_numpy() ** 2
+    # Robust errors are in the summary alone: the matrix stays the model-based one.
+    is_robust = not np.allclose(covariance.diagonal(), variances, rtol=1e-8, atol=0)
+    events = getattr(fitter, "event_observed", None)
+    limits = [] if events is None else [int(np.count_nonzero(events)) - len(estimates)]
+    if (clusters := getattr(fitter, "_clusters", None)) is not None:
+        limits.append(len(np.unique(clusters)) - 1)
+    return Fit(estimates, variances if is_robust else covariance, max(min(limits), 1) if limits else None, None)
 
 
 def _read_statsmodels(result: Any) -> Fit:
@@ -104,13 +130,19 @@ def _rows_dropped(model: Any) -> int | None:
     return None if dropped is None else len(dropped)
 
 
-def analyse(analysis: Analysis, frames: Iterable[pd.DataFrame], container: Container, allow_dropped: bool) -> list[Fit]:
+def analyse(
+    analysis: Analysis,
+    frames: Iterable[pd.DataFrame],
+    container: Container,
+    allow_dropped: bool,
+    read: Reader = read_result,
+) -> list[Fit]:
     """The analysis of each frame, which it is given as the user's type of table."""
     if not callable(analysis):
         raise MissDiffError('The analysis must be a function of a table, as in lambda t: smf.ols("y ~ x", t).fit().')
 
     def run(frame: pd.DataFrame) -> Fit:
-        return read_result(analysis(container.restore(frame.copy())))
+        return read(analysis(container.restore(frame.copy())))
 
     fits: list[Fit] = []
     for frame in frames:

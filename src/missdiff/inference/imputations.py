@@ -11,9 +11,9 @@ import pandas as pd
 from missdiff import notices
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
+from missdiff.inference import fisher_z, model_comparison, pooling
 from missdiff.inference import methods_text as wording
-from missdiff.inference import pooling
-from missdiff.inference.analyses import Analysis, Fit, analyse
+from missdiff.inference.analyses import Analysis, Fit, Reader, analyse, read_result
 from missdiff.inference.delta_adjustment import Shift, TippingPoint, draw, find_tipping_point, move
 from missdiff.rules.propagation.breaches import breach_notes
 from missdiff.schema.variable import Floats
@@ -134,15 +134,17 @@ class Copies(Sequence[Any]):
         analysis: Analysis,
         *,
         confidence: float = 0.95,
+        exponentiate: bool = False,
         df_complete: float | None = None,
         allow_dropped_rows: bool = False,
     ) -> pd.DataFrame:
         """Run an analysis on each copy, and combine the results as `missdiff.pool` does.
 
         Args:
-            analysis: Takes a table. Returns a fitted statsmodels model, or (estimates, variances), or
+            analysis: Takes a table. Returns a fitted statsmodels or lifelines model, or (estimates, variances), or
                 (estimates, variances, degrees of freedom).
             confidence: Of the intervals.
+            exponentiate: Give odds, rate or hazard ratios. They are pooled as logs.
             df_complete: Overrides the analysis's own degrees of freedom.
             allow_dropped_rows: Go on although the analysis leaves out rows for the gaps that they still have.
         """
@@ -150,8 +152,9 @@ class Copies(Sequence[Any]):
         fits = self._analyse(analysis, allow_dropped_rows)
         estimates, variances = [fit.estimates for fit in fits], [fit.variances for fit in fits]
         df = _df_of(fits, df_complete)
-        pooled = pooling.pool(estimates, variances, df, confidence)
-        self._record(fits, allow_dropped_rows, wording.POOLED, *[wording.POOLED_WITH_DF] * (df not in (None, np.inf)))
+        pooled = pooling.pool(estimates, variances, df, confidence, exponentiate=exponentiate)
+        done = {"pooled": True, "df": df not in (None, np.inf), "ratios": exponentiate}
+        self._record(fits, allow_dropped_rows, *filter(done.get, done))
         return pooled
 
     def wald_test(
@@ -167,8 +170,39 @@ class Copies(Sequence[Any]):
         chosen = _terms_named(terms if isinstance(terms, list) else [terms], fits[0].estimates.index)
         covariances = [fit.covariance().loc[chosen, chosen] for fit in fits]
         test = pooling.wald_test([fit.estimates.loc[chosen] for fit in fits], covariances, _df_of(fits, df_complete))
-        self._record(fits, allow_dropped_rows, wording.TESTED)
+        self._record(fits, allow_dropped_rows, "D1")
         return test
+
+    def likelihood_ratio_test(
+        self, analysis: Analysis, reduced: Analysis, *, method: str = "D3", allow_dropped_rows: bool = False
+    ) -> pooling.WaldTest:
+        """Test a model against the `reduced` one, which lacks some of its terms. For lifelines, pass `method="D2"`."""
+        fits = [self._analyse(model, allow_dropped_rows, model_comparison.read_model) for model in (analysis, reduced)]
+        test = model_comparison.likelihood_ratio_test(fits[0], fits[1], method)
+        self._record(fits[0], allow_dropped_rows, method)
+        return test
+
+    def chi_square_test(self, test: Analysis, *, allow_dropped_rows: bool = False) -> pooling.WaldTest:
+        """Combine any chi-square test (D2). `test` takes a table, and returns (statistic, degrees of freedom)."""
+        fits = self._analyse(test, allow_dropped_rows, model_comparison.read_chi_square)
+        combined = model_comparison.chi_square_test(fits)
+        self._record(fits, allow_dropped_rows, "D2")
+        return combined
+
+    def r_squared(
+        self, analysis: Analysis, *, confidence: float = 0.95, allow_dropped_rows: bool = False
+    ) -> pd.DataFrame:
+        """A linear regression's R² and adjusted R², pooled by Fisher's z: estimate, ci_low, ci_high and fmi."""
+        fits = self._analyse(analysis, allow_dropped_rows, fisher_z.read_r_squared)
+        pooled = fisher_z.r_squared(fits, confidence)
+        self._record(fits, allow_dropped_rows, "R²")
+        return pooled
+
+    def correlations(self, columns: Sequence[Hashable] | None = None, *, confidence: float = 0.95) -> pd.DataFrame:
+        """Pearson's correlation of each pair of `columns`, by default all the numbers, pooled by Fisher's z."""
+        pooled = fisher_z.correlations(self._frames(), columns, confidence)
+        self._done.add("correlations")
+        return pooled
 
     def shifted(self, column: Hashable, delta: float, *, level: Any = None, where: Any = None) -> "Copies":
         """The same copies if a column's gaps are not at random, with no new training. Shifts can be chained.
@@ -190,13 +224,13 @@ class Copies(Sequence[Any]):
         *,
         level: Any = None,
         where: Any = None,
-        null: float = 0.0,
+        null: float | None = None,
         **options: Any,
     ) -> TippingPoint:
         """Find the smallest shift of `column` that changes whether the interval of `term` excludes `null`.
 
         By default the `deltas` reach three standard deviations of a number each way, or 6 in log-odds.
-        `level` and `where` are as for `shifted`, and the `options` go to `pool`.
+        `level` and `where` are as for `shifted`, and the `options` go to `pool`. `null` is 0, or 1 for a ratio.
         """
         shift = Shift.read(self._learned, self._values, column, 0.0, level, where)
         if deltas is None:
@@ -209,7 +243,7 @@ class Copies(Sequence[Any]):
                 raise MissDiffError(f"{term!r} stands for several terms. Name one, such as {found[0]!r}.")
             return pooled.loc[found[0]]
 
-        return find_tipping_point(pooled_at, deltas, null)
+        return find_tipping_point(pooled_at, deltas, float(bool(options.get("exponentiate"))) if null is None else null)
 
     def long(self, *, original: bool = True) -> Any:
         """All the copies in one table, as R's `mice::as.mids` reads it.
@@ -231,16 +265,16 @@ class Copies(Sequence[Any]):
         tally = wording.Tally.of(self._learned, self._frame, self._frames())
         return wording.methods_text(self._learned, self._settings, tally, self.seed, self._shifts, self._done)
 
-    def _record(self, fits: Sequence[Fit], allow_dropped_rows: bool, *sentences: str) -> None:
-        self._done.update(sentences)
+    def _record(self, fits: Sequence[Fit], allow_dropped_rows: bool, *done: str) -> None:
+        self._done.update(done)
         if allow_dropped_rows and any(fit.dropped != 0 for fit in fits):
-            self._done.add(wording.DROPPED)
+            self._done.add("dropped")
 
     def _frames(self) -> Iterator[pd.DataFrame]:
         return (self._learned.completed(self._frame, self._values, filled) for filled in self._filled)
 
-    def _analyse(self, analysis: Analysis, allow_dropped_rows: bool) -> list[Fit]:
-        return analyse(analysis, self._frames(), self._learned.container, allow_dropped_rows)
+    def _analyse(self, analysis: Analysis, allow_dropped_rows: bool, read: Reader = read_result) -> list[Fit]:
+        return analyse(analysis, self._frames(), self._learned.container, allow_dropped_rows, read)
 
     def _with(self, added: Shift) -> "Copies":
         shifts, drawn = (*self._shifts, added), self._drawn

@@ -16,10 +16,17 @@ from missdiff.wording import counted
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
 
-POOLED = "Estimates were pooled by Rubin's rules"
-POOLED_WITH_DF = "Barnard-Rubin degrees of freedom were used"
-TESTED = "Terms were tested jointly by the pooled Wald test D1"
-DROPPED = "An analysis was allowed to leave out rows that still had missing values"
+_ANALYSES = {
+    "pooled": "Each imputed data set was analysed separately, and the estimates were pooled by Rubin's rules",
+    "df": "Intervals and tests used the small-sample degrees of freedom of Barnard and Rubin (1999)",
+    "ratios": "Ratios were pooled on the log scale",
+    "correlations": "Correlations were pooled after Fisher's z transformation",
+    "R²": "R² was pooled after Fisher's z transformation of its square root (Harel 2009)",
+    "D1": "Terms were tested jointly by the pooled Wald test D1 (Li, Raghunathan and Rubin 1991)",
+    "D2": "Chi-square statistics were combined by the method D2 (Li, Meng, Raghunathan and Rubin 1991)",
+    "D3": "Nested models were compared by the pooled likelihood-ratio test D3 (Meng and Rubin 1992)",
+    "dropped": "An analysis was allowed to leave out rows that still had missing values",
+}
 
 
 class Tally(NamedTuple):
@@ -52,33 +59,38 @@ class Tally(NamedTuple):
 def methods_text(
     learned: "FittedState", settings: Settings, tally: Tally, seed: int, shifts: Sequence[Shift], done: Collection[str]
 ) -> str:
-    """`done` holds those of the sentences above that the analyses so far have made true."""
+    """`done` holds the keys of those sentences above that the analyses so far have made true."""
     columns, rules = learned.schema.descriptions(), learned.structure.rule_texts()
-    used, unused = (", ".join(c.name for c in columns if c.modelled == modelled) for modelled in (True, False))
+    used, unused = (_in_words([c.name for c in columns if c.modelled == modelled]) for modelled in (True, False))
     effort = f", effort {settings.effort:g}" * (settings.effort != 1)
     limit = f", training limited to {settings.max_seconds:g} seconds" if settings.max_seconds else ""
     accounts = accounts_of(learned, shifts)
     departures = " and ".join(clause for account in accounts for clause in account.departures)
-    exceptions = f", except in up to {counted(tally.broken, 'row')} of a copy" * bool(tally.broken)
+    exceptions = f", except in up to {counted(tally.broken, 'row')} of an imputed data set" * bool(tally.broken)
     sentences = [
         *_missing_text(learned, tally),
-        f"We made {len(tally.left)} imputations with missdiff {__version__} (seed {seed}{effort}{limit})",
+        f"Missing values were handled by multiple imputation (Rubin 1987), with {len(tally.left)} imputations made by "
+        f"missdiff {__version__} (seed {seed}{effort}{limit})",
         *(sentence for account in accounts for sentence in account.model),
         f"The imputation model used {used}" + f"; it did not use {unused}" * bool(unused),
         *_lifted_text(learned),
-        f"The imputed values keep these rules{exceptions}: {'; '.join(rules)}" * bool(rules),
+        f"The imputed values kept these rules{exceptions}: {'; '.join(rules)}" * bool(rules),
         "The values that were imputed were assumed to be missing at random given the variables used"
         + f", except that {departures}" * bool(departures),
-        *(sentence for sentence in (POOLED, POOLED_WITH_DF, TESTED, DROPPED) if sentence in done),
-        "Estimates from the copies are to be pooled by Rubin's rules" * (not done),
+        *(sentence for key, sentence in _ANALYSES.items() if key in done),
+        "Estimates from the imputed data sets are to be pooled by Rubin's rules" * (not done),
     ]
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
+
+
+def _in_words(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _missing_text(learned: "FittedState", tally: Tally) -> list[str]:
     columns, rows, incomplete = learned.schema.descriptions(), len(tally.missing), tally.missing.any(1).sum()
     counts = zip(columns, tally.missing.sum(0), strict=True)
-    where = ", ".join(f"{column.name} ({count:,}; {count / rows:.1%})" for column, count in counts if count)
+    where = _in_words([f"{column.name} ({count:,}; {count / rows:.1%})" for column, count in counts if count])
 
     def left_empty(modelled: bool) -> str:
         return ", ".join(
@@ -91,9 +103,8 @@ def _missing_text(learned: "FittedState", tally: Tally) -> list[str]:
     return [
         f"Of {rows:,} rows, {incomplete:,} ({incomplete / rows:.1%}) had missing values"
         + f", in {where}" * bool(where),
-        f"Cells that were taken not to apply were left empty in each copy: {inapplicable} ({gates})"
-        * bool(inapplicable),
-        f"Columns that were not modelled kept their missing values: {ignored}" * bool(ignored),
+        f"Cells that were taken not to apply were left empty: {inapplicable} ({gates})" * bool(inapplicable),
+        f"Variables that were not modelled kept their missing values: {ignored}" * bool(ignored),
     ]
 
 

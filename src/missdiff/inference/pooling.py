@@ -1,4 +1,4 @@
-"""Rubin's rules and the joint Wald test, as R's mice computes them."""
+"""Rubin's rules and the pooled tests D1, D2 and D3, as R's mice and mitml compute them."""
 
 import math
 from numbers import Real
@@ -10,13 +10,16 @@ from scipy.special import fdtrc, stdtr, stdtrit
 
 from missdiff.errors import MissDiffError
 from missdiff.schema.variable import Floats
+from missdiff.settings import check_count
 
 # mice's floor on the share of variance that is due to the gaps. It keeps the degrees of freedom finite.
 LEAST_SHARE = 1e-4
+LEAST_RIV = 1e-12
+ESTIMATE_AND_INTERVAL = ["estimate", "ci_low", "ci_high"]
 
 
 class WaldTest(NamedTuple):
-    """An F test that several terms are all zero. `riv` is the relative increase in variance due to the gaps."""
+    """A pooled test, referred to an F distribution. `riv` is the relative increase in variance due to the gaps."""
 
     statistic: float
     df1: int
@@ -25,7 +28,14 @@ class WaldTest(NamedTuple):
     riv: float
 
 
-def pool(estimates: Any, variances: Any, df_complete: float | None = None, confidence: float = 0.95) -> pd.DataFrame:
+def pool(
+    estimates: Any,
+    variances: Any,
+    df_complete: float | None = None,
+    confidence: float = 0.95,
+    *,
+    exponentiate: bool = False,
+) -> pd.DataFrame:
     """Combine the analyses of m completed tables by Rubin's rules, with Barnard and Rubin's degrees of freedom.
 
     Args:
@@ -34,6 +44,8 @@ def pool(estimates: Any, variances: Any, df_complete: float | None = None, confi
         df_complete: The degrees of freedom if no cell were missing, such as rows minus coefficients. By default
             infinite, which suits large samples.
         confidence: Of the intervals.
+        exponentiate: Give odds, rate or hazard ratios for estimates that are their logs. The standard error stays that
+            of the log, and the p-value is against a ratio of 1.
 
     Returns:
         A row per term: estimate, std_error, df, p_value (against zero), ci_low, ci_high, and fmi, the fraction of
@@ -66,7 +78,11 @@ def pool(estimates: Any, variances: Any, df_complete: float | None = None, confi
         "ci_high": estimate + margin,
         "fmi": share + (1 - share) * 2 / (df + 3),
     }
-    return pd.DataFrame(columns, index=terms)
+    pooled = pd.DataFrame(columns, index=terms)
+    if exponentiate:
+        with np.errstate(over="ignore"):
+            pooled[ESTIMATE_AND_INTERVAL] = np.exp(pooled[ESTIMATE_AND_INTERVAL])
+    return pooled
 
 
 def wald_test(estimates: Any, covariances: Any, df_complete: float | None = None) -> WaldTest:
@@ -86,9 +102,40 @@ def wald_test(estimates: Any, covariances: Any, df_complete: float | None = None
     if not scale.all() or np.linalg.matrix_rank(within / scale) < k:
         raise MissDiffError("The terms cannot be tested together, since some determine the others. Test fewer.")
     riv = float((1 + 1 / m) * np.trace(np.linalg.solve(within, np.cov(q.T).reshape(k, k))) / k)
-    statistic = float(estimate @ np.linalg.solve(within, estimate) / (1 + riv) / k)
-    df2 = _denominator_df(k, m, max(riv, 1e-12), _degrees(df_complete))
-    return WaldTest(statistic, k, df2, float(fdtrc(k, df2, statistic)), riv)
+    statistic = estimate @ np.linalg.solve(within, estimate) / (1 + riv) / k
+    return _f_test(statistic, k, _denominator_df(k, m, max(riv, LEAST_RIV), _degrees(df_complete)), riv)
+
+
+def chi_square_test(statistics: Any, df: int) -> WaldTest:
+    """Combine a chi-square test of each copy: the statistic D2 of Li, Meng, Raghunathan and Rubin (1991).
+
+    Args:
+        statistics: One per copy.
+        df: The degrees of freedom of each.
+
+    >>> round(chi_square_test([6.2, 9.1, 4.8, 7.7, 8.4], df=2).p_value, 3)
+    0.051
+    """
+    check_count("df", df, least=1)
+    d = pd.to_numeric(pd.Series(np.ravel(statistics)), errors="coerce").to_numpy(float)
+    if (m := len(d)) < 2 or not (np.isfinite(d) & (d >= 0)).all():
+        raise MissDiffError("Give a chi-square statistic, a number of 0 or more, for each of at least 2 copies.")
+    riv = (1 + 1 / m) * np.sqrt(d).var(ddof=1)
+    statistic = (d.mean() / df - (m + 1) / (m - 1) * riv) / (1 + riv)
+    return _f_test(statistic, df, df ** (-3 / m) * (m - 1) * (1 + 1 / max(riv, LEAST_RIV)) ** 2, riv)
+
+
+def likelihood_ratio_test(at_own: Floats, at_pooled: Floats, k: int) -> WaldTest:
+    """D3 of Meng and Rubin (1992), from each copy's likelihood-ratio statistic at its own and at the mean estimates."""
+    m = len(at_own)
+    riv = max((m + 1) / (k * (m - 1)) * (at_own.mean() - at_pooled.mean()), 0.0)
+    return _f_test(at_pooled.mean() / (k * (1 + riv)), k, _denominator_df(k, m, max(riv, LEAST_RIV), math.inf), riv)
+
+
+def _f_test(statistic: float, df1: int, df2: float, riv: float) -> WaldTest:
+    # D2 and D3 are differences, which noise can take below zero.
+    statistic = max(float(statistic), 0.0)
+    return WaldTest(statistic, df1, float(df2), float(fdtrc(df1, df2, statistic)), float(riv))
 
 
 def check_confidence(confidence: float) -> None:
