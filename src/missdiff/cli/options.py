@@ -38,12 +38,9 @@ Output: TypeAlias = Annotated[str, _plain(_OUTPUT_HELP, "--output", "-o", metava
 Rows: TypeAlias = Annotated[
     int | None, _plain("How many rows to make. By default, as many as were learned from.", "--rows", "-n", min=1)
 ]
-Given = Annotated[
+Given: TypeAlias = Annotated[
     list[str] | None,
-    typer.Option(
-        help="A value, a range (18..65, 60..) or shares (Yes:30%,No:70%) for a column. Repeatable.",
-        metavar="COLUMN=VALUE",
-    ),
+    _plain("A value, a range (18..65, 60..) or shares (Yes:30%,No:70%). Repeatable.", metavar="COLUMN=VALUE"),
 ]
 Gaps: TypeAlias = Annotated[bool, _plain("Leave gaps like the real ones.", "--gaps")]
 ReportFile: TypeAlias = Annotated[Path | None, _plain("Also write a report: .html, or .json for its numbers.")]
