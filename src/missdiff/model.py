@@ -42,6 +42,8 @@ class MissDiff:
         not_applicable: Whether to find the blanks that are answers, or mean "does not apply". A list declares more of
             them. `{"bmi": False}` fills all the blanks of one column, and `{"bmi": True}` keeps them.
         group: The column that tells whose each row is. By default it is found. False makes each row a person.
+        time: The column that orders a group's rows. By default it is found, and False says that there is none. With
+            no group, the table is one series.
         rare: Labels that fewer people hold, and as many extremes, are kept out of synthetic rows and model files.
             0 switches that off.
         effort: Training steps, relative to the default.
@@ -71,6 +73,7 @@ class MissDiff:
         find_rules: bool = True,
         not_applicable: bool | Sequence[str] | Mapping[str, bool] = True,
         group: Hashable = None,
+        time: Hashable = None,
         rare: int = 5,
         effort: float = 1.0,
         max_seconds: float | None = None,
@@ -86,6 +89,7 @@ class MissDiff:
         self.find_rules = find_rules
         self.not_applicable = not_applicable
         self.group = group
+        self.time = time
         self.rare = rare
         self.effort = effort
         self.max_seconds = max_seconds

@@ -30,6 +30,7 @@ class Settings:
     find_rules: bool = True
     not_applicable: bool | Sequence[str] | Mapping[str, bool] = True
     group: Hashable = None
+    time: Hashable = None
     rare: int = 5
     effort: float = 1.0
     max_seconds: float | None = None
@@ -45,6 +46,8 @@ class Settings:
             raise MissDiffError('Rules need method="unmask". Leave out either the rules or the method.')
         if self.group is True or not isinstance(self.group, Hashable):
             raise MissDiffError('group must name one column, as in group="patient_id", or be False.')
+        if self.time is True or not isinstance(self.time, Hashable):
+            raise MissDiffError('time must name one column, as in time="seen_on", or be False.')
         check_count("rare", self.rare, least=0)
         _check_positive("effort", self.effort)
         if self.max_seconds is not None:

@@ -168,6 +168,10 @@ def names_people(name: str) -> bool:
     return bool(words & (_PEOPLE | _PERSONAL_NAMES | _PERSONAL_DATA)) or (len(words) == 1 and words <= _NAMES)
 
 
+def names_a_measure(name: str) -> bool:
+    return not _MEASURES.isdisjoint(words_in(name))
+
+
 def by_name(name: str, distinct: pd.Series, observed: int, numbering: Numbering | None = None) -> Guess | None:
     """Judge a column of text, or of whole numbers with their `numbering`, by its name, if its values bear it out."""
     words = _name_last(words_in(name))

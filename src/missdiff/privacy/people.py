@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff.errors import MissDiffError
+from missdiff.groups.keys import find_key
 from missdiff.privacy.identifiers import names_people
 from missdiff.privacy.linkage import find_traits, link
 from missdiff.schema.column import Guess
@@ -22,12 +23,14 @@ _LABELS = ("boolean", "category", "ordinal")
 def find_person(
     names: list[str], columns: list[pd.Series], guesses: list[Guess], index: pd.Index
 ) -> tuple[int | None, str | None, tuple[int, ...]]:
-    """What tells whose each row is: an identifier's position, or an index level, or the positions of traits."""
+    """What tells whose each row is: a key's position, or an index level, or the positions of traits."""
     identifier = _find_identifier(names, columns, guesses)
     if identifier is not None and names_people(names[identifier]):
         return identifier, None, ()
     if level := _find_level(index):
         return None, level, ()
+    if identifier is None:
+        identifier = find_key(names, columns, guesses)
     traits = _find_traits(columns, guesses)
     if identifier is None or not traits:
         return identifier, None, traits

@@ -13,7 +13,7 @@ from missdiff.errors import MissDiffError
 from missdiff.privacy.people import find_person, linked_codes, person_codes
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.privacy.rarity import Rarity, is_blanked
-from missdiff.schema.column import Column
+from missdiff.schema.column import Column, Guess
 from missdiff.schema.headers import Header, names_of
 from missdiff.schema.kinds import KINDS, guess
 from missdiff.schema.labels import Labels
@@ -67,6 +67,8 @@ class Schema:
         cells = [series for _, series in frame.items()]
         guesses = [guess(*column) for column in zip(names, cells, declared, strict=True)]
         whose = find_person(names, cells, guesses, frame.index) if group is None else (person, level, ())
+        if (key := whose[0]) is not None and guesses[key].kind in ("whole number", "category", "ordinal"):
+            guesses[key] = guesses[key] if declared[key] else Guess("identifier", "rows that share it form a group")
         schema = cls((), Header.of(frame.columns), rare, *whose)
         rarity = Rarity(rare, schema.people(frame))
         learned = [Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True)]
