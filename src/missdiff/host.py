@@ -11,6 +11,7 @@ import torch
 _IMPORTING_PROCESS = os.getpid()
 # On the CPU, PyTorch reports a failed allocation as a plain RuntimeError.
 _ALLOCATION_FAILURES = ("DefaultCPUAllocator", "std::bad_alloc")
+_LARGE_BLOCK = 30 << 20
 
 
 @contextmanager
@@ -28,6 +29,9 @@ def isolated() -> Iterator[None]:
             # OpenMP would wait for ever for the parent's threads, which a fork does not copy. This one setting is
             # not restored, since PyTorch would then hang in sending a model back to the parent.
             torch.set_num_threads(1)
+        # glibc hands freed memory back to the system, and faults it in again for the next tensor, until it has once
+        # freed a block this large. The block is never touched, and so costs nothing.
+        torch.empty(_LARGE_BLOCK, dtype=torch.uint8)
         try:
             yield
         except RuntimeError as error:

@@ -10,7 +10,9 @@ from missdiff.masked.gaussian import FactorModel
 from missdiff.masked.loss import AnyOrderObjective
 from missdiff.missingness.propensity import select_forward
 from missdiff.nn import training
+from missdiff.nn.heads import cell_losses
 from missdiff.nn.holdout import RowSplit
+from missdiff.nn.layers import Trunk
 from missdiff.nn.layout import Cells
 from missdiff.nn.soap import Soap
 from missdiff.nn.training import Monitor, Schedule, train
@@ -30,12 +32,37 @@ def test_what_sits_in_a_gap_adds_nothing_to_the_loss_or_its_gradient(mixed):
         batches = Batches(network.layout, cells, seen, RowSplit(torch.ones(1, 40), seeded(), 6), refill=None)
         objective = AnyOrderObjective(batches, 64, [0, 1, 2, 3])
         objective.begin_round(network, 0, 1)
-        loss = objective.training_loss(network).sum()
-        return loss, torch.autograd.grad(loss, list(network.parameters()))
+        network.zero_grad()
+        objective.backpropagate(network)
+        return objective.held_out_loss(network), [parameter.grad for parameter in network.parameters()]
 
     clean = loss_and_gradient(cells)
     assert all(gradient.abs().sum() > 0 for gradient in clean[1])
     torch.testing.assert_close(loss_and_gradient(junk), clean, atol=0, rtol=0)
+
+
+def test_the_closed_form_gradient_is_that_of_the_loss(mixed):
+    network, cells = mixed
+    given = torch.rand(cells.code.shape, generator=seeded()) < 0.5
+    weight, jitter = torch.rand(given.shape, generator=seeded(1)), torch.rand(1, 2, 40, generator=seeded(2)) - 0.5
+    with torch.no_grad():
+        network.bias[0, -1] = 9  # a scale past its limit
+    loss = (cell_losses(network.layout, network(cells, given), cells, jitter) * weight).sum()
+    expected = torch.autograd.grad(loss, list(network.parameters()))
+    inputs, baseline = network.read(cells, given)
+    network.readout.backpropagate(network.outputs(inputs), network.readout.targets(baseline, cells, jitter, weight))
+    torch.testing.assert_close([parameter.grad for parameter in network.parameters()], expected, atol=1e-3, rtol=1e-4)
+
+
+def test_the_trunk_and_its_gradients_are_those_of_plain_layers():
+    trunk, hidden = Trunk(3, 8, 6, 2, seeded()), torch.randn(3, 8, 5, generator=seeded(1), requires_grad=True)
+    plain = hidden.mT
+    for gate, value, back in zip(*(stack.unbind(1) for stack in trunk.parameters()), strict=True):
+        normed = torch.layer_norm(plain, [8])
+        plain = plain + (torch.nn.functional.silu(normed @ gate) * (normed @ value)) @ back
+    results, direction = [torch.layer_norm(plain, [8]).mT, trunk(hidden)], torch.randn(3, 8, 5, generator=seeded(2))
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(out, [hidden, *trunk.parameters()], direction) for out in results))
 
 
 def test_the_linear_model_recovers_a_gaussian_whose_gaps_depend_on_the_values(gaussian):
@@ -82,8 +109,8 @@ class Pull:
     def begin_round(self, network, index, steps):
         pass
 
-    def training_loss(self, network):
-        return (network.weight - 1).square()[0]
+    def backpropagate(self, network):
+        (network.weight - 1).square().backward()
 
     def held_out_loss(self, network):
         return (network.weight - self.best).square()[0]

@@ -92,7 +92,7 @@ def test_bfloat16_meets_few_shapes_however_many_sizes_of_batch_there_are(monkeyp
     sizes, forward = set(), Trunk.forward
 
     def watched(trunk, hidden, *members):
-        sizes.update([hidden.shape[1]] * torch.is_autocast_enabled("cpu"))
+        sizes.update([hidden.shape[2]] * (hidden.dtype == torch.bfloat16))
         return forward(trunk, hidden, *members)
 
     monkeypatch.setattr("missdiff.nn.hardware.has_fast_bfloat16", lambda: True)

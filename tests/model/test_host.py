@@ -13,7 +13,7 @@ import torch
 
 from missdiff import MissDiff, MissDiffImputer, multiple_impute
 from missdiff.host import isolated
-from missdiff.nn import hardware, training
+from missdiff.nn import training
 
 
 @pytest.fixture(scope="module")
@@ -73,17 +73,6 @@ def test_the_host_s_settings_change_no_result_and_stay_as_they_were(host, table,
         assert settings() == before
     for result, usual in zip(results, usual_results, strict=True):
         pd.testing.assert_frame_equal(result, usual, check_exact=True)
-
-
-def test_bfloat16_products_see_updated_weights_within_the_host_s_autocast(monkeypatch):
-    monkeypatch.setattr(hardware, "has_fast_bfloat16", lambda: True)
-    weight, products = torch.ones(1, 1, requires_grad=True), []
-    with torch.autocast("cpu"), isolated():
-        for _ in range(2):
-            with hardware.fast_products(torch.device("cpu")):
-                products.append((weight @ torch.ones(1, 1)).item())
-            weight.data += 1
-    assert products == [1, 2]
 
 
 def test_the_dtype_is_restored_by_the_last_of_two_overlapping_calls():

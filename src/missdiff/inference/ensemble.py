@@ -52,7 +52,7 @@ class EnsembleObjective(AnyOrderObjective):
     def begin_round(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
         self.untrained = self.untrained or copy.deepcopy(network)
         self.batches.renew(network if index else None, steps * self.size)
-        self.rows = iter(self.batches.training_rows(steps, self.size))
+        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(4 * self.size, least=self.size)]
         self.linear_loss = super().held_out_loss(self.untrained).mean()
 

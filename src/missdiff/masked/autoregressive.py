@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from missdiff.masked.gaussian import FactorModel
 from missdiff.nn.distribution import Predictive
-from missdiff.nn.hardware import fast_products
-from missdiff.nn.heads import Features, Readout
-from missdiff.nn.layers import HEAD_GAIN, Trunk
+from missdiff.nn.hardware import product_dtype
+from missdiff.nn.heads import Baseline, Features, Outputs, Readout
+from missdiff.nn.layers import Trunk, head
 from missdiff.nn.layout import Cells, TensorLayout
 
 # With no random masks to regularise them, these networks need more damping than the any-order one.
@@ -53,9 +53,9 @@ class Autoregressive(nn.Module):
         self.first_input: list[int] = self.visible.sum((1, 2)).long().tolist()
         # Heads are padded to one size, and these are the places of the outputs that count.
         size = max(map(len, self.outputs_of))
-        self.outputs = torch.empty_like(self.readout.owner)
+        self.places = torch.empty_like(self.readout.owner)
         for variable, outputs in enumerate(self.outputs_of):
-            self.outputs[outputs] = variable * size + torch.arange(len(outputs), device=layout.device)
+            self.places[outputs] = variable * size + torch.arange(len(outputs), device=layout.device)
 
         input_weight = torch.randn(variables, len(owner) + 1, shape.width, generator=generator)
         self.input_weight = nn.Parameter(input_weight / (3 * own_position.cpu()[..., None] + 1).sqrt())
@@ -82,24 +82,27 @@ class Autoregressive(nn.Module):
 
     def forward(self, cells: Cells) -> Predictive:
         """Every variable's distribution given the earlier ones, for complete rows of shape (1, features, rows)."""
-        linear = self.intercept + self.slopes @ cells.score
-        inputs = self.inputs(cells, linear)
-        with fast_products(self.layout.device):
-            # One wide product is faster than a narrow one per variable.
-            hidden = inputs.mT @ (self.input_weight * self.visible).transpose(0, 1).flatten(1)
-            hidden = self.trunk(hidden.unflatten(1, (len(self.input_weight), -1)).transpose(0, 1).contiguous())
-            out = self.bias.baddbmm(self.output_weight, hidden.mT, alpha=HEAD_GAIN)
-        out = out.flatten(0, 1).index_select(0, self.outputs).float()[None]
-        logit_gate = self.logit_gate.flatten(0, 1)[self.outputs[: self.layout.modelled.classes]]
-        return self.readout(out, logit_gate, linear, self.sd.expand_as(linear), self.margins)
+        inputs, baseline = self.read(cells)
+        return self.readout(self.outputs(inputs), baseline)
+
+    def read(self, cells: Cells) -> tuple[Tensor, Baseline]:
+        """The inputs, (features, rows), and what the factor model predicts. Training changes neither."""
+        linear, constant = self.intercept + self.slopes @ cells.score, torch.ones_like(cells.code[:, :1])
+        inputs = torch.cat([*self.features(cells), _residual(cells.score, linear, self.sd), constant], 1)[0]
+        return inputs, Baseline(linear, self.sd[None], self.margins)
+
+    def outputs(self, inputs: Tensor) -> Outputs:
+        dtype = product_dtype(self.layout.device)
+        # One wide product is faster than a narrow one per variable.
+        weight = (self.input_weight * self.visible).to(dtype).transpose(0, 1).flatten(1)
+        hidden = (weight.mT @ inputs.to(dtype)).unflatten(0, (len(self.input_weight), -1))
+        out = head(self.output_weight, self.bias, self.trunk(hidden)).flatten(0, 1).index_select(0, self.places)
+        logit_gate = self.logit_gate.flatten(0, 1).index_select(0, self.places[: self.layout.modelled.classes])
+        return Outputs(out[None], logit_gate[None])
 
     def start(self, cells: Cells, known: Tensor) -> "AutoregressiveState":
         """The `known` cells of each row must be the first in the order, since these networks cannot look ahead."""
         return AutoregressiveState(self, cells, known)
-
-    def inputs(self, cells: Cells, linear: Tensor) -> Tensor:
-        constant = torch.ones_like(cells.code[:, :1])
-        return torch.cat([*self.features(cells), _residual(cells.score, linear, self.sd), constant], 1)[0]
 
 
 class AutoregressiveState:
@@ -108,7 +111,7 @@ class AutoregressiveState:
     def __init__(self, network: Autoregressive, cells: Cells, known: Tensor) -> None:
         self.network, self.scores = network, cells.score[0].clone()
         if known.any():
-            self.inputs = network.inputs(cells, network.intercept + network.slopes @ cells.score)[network.in_order]
+            self.inputs = network.read(cells)[0][network.in_order]
         else:
             self.inputs = self.scores.new_ones(len(network.in_order), known.shape[2])
 
@@ -116,13 +119,13 @@ class AutoregressiveState:
         """What `Autoregressive.forward` gives for one variable."""
         network, own, earlier = self.network, slice(variable, variable + 1), self.network.first_input[variable]
         outputs, scores = len(network.outputs_of[variable]), network.layout.scores_of(variable)
-        hidden = self.inputs[:earlier, rows].mT @ network.input_weight[variable, network.in_order[:earlier]]
+        hidden = network.input_weight[variable, network.in_order[:earlier]].mT @ self.inputs[:earlier, rows]
         hidden = network.trunk.infer(hidden[None], own)
-        out = network.bias[own, :outputs].baddbmm(network.output_weight[own, :outputs], hidden.mT, alpha=HEAD_GAIN)
+        out = head(network.output_weight[own, :outputs], network.bias[own, :outputs], hidden)
         self.linear = (network.intercept[scores] + network.slopes[scores] @ self.scores[:, rows])[None]
-        logit_gate, sd = network.logit_gate[own, : network.layout.parts[variable].classes], network.sd[scores]
-        margins = network.margins[:, :, scores]
-        return network.readout_of[variable].of_one(out, logit_gate, self.linear, sd.expand_as(self.linear), margins)
+        logit_gate = network.logit_gate[own, : network.layout.parts[variable].classes]
+        baseline = Baseline(self.linear, network.sd[None, scores], network.margins[:, :, scores])
+        return network.readout_of[variable].of_one(Outputs(out, logit_gate), baseline)
 
     def observe(self, variable: int, rows: Tensor | slice, cell: Cells) -> None:
         network, scores, first = (

@@ -1,6 +1,6 @@
 """The rows that the default method trains on, round by round."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ Refill = Callable[[AnyOrderNetwork, Tensor], Cells]
 
 MOST_POOLED_ROWS = 40_000
 PROPENSITY_FITS = 3
+INPUTS_AT_ONCE, MOST_STEPS_AT_ONCE = 700_000, 8
 
 
 class Batch(NamedTuple):
@@ -52,8 +53,11 @@ class Batches:
             self.propensity = propensity if propensity.matters else None
         self.refills += 1
 
-    def training_rows(self, steps: int, size: int) -> list[Tensor]:
-        return [self.pool.gather(1, positions) for positions in self.split.batches(self.pool, steps, size)]
+    def for_training(self, steps: int, size: int, inputs: int) -> Iterator[Batch]:
+        """Each holds the rows of several steps, since what is done for so few rows costs mostly overhead."""
+        together = min(max(INPUTS_AT_ONCE // (len(self.pool) * size * inputs), 1), MOST_STEPS_AT_ONCE)
+        rows = self.pool.gather(1, self.split.batches(self.pool, steps, size).transpose(0, 1).flatten(1))
+        return map(self.take, rows.split(together * size, 1))
 
     def held_out(self, size: int, least: int) -> list[Batch]:
         """The held-out rows in batches, repeated to make `least` of them, since each copy gets noise of its own."""

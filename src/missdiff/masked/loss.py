@@ -22,7 +22,7 @@ from missdiff.masked.autoregressive import Autoregressive
 from missdiff.masked.batches import Batch, Batches
 from missdiff.masked.network import AnyOrderNetwork
 from missdiff.missingness.propensity import Propensity
-from missdiff.nn.heads import cell_losses
+from missdiff.nn.heads import Targets, cell_losses
 from missdiff.nn.layout import stretch, take
 
 ROUNDS_PER_REFILL = 2
@@ -38,6 +38,11 @@ GIVEN_SHARE_POWER = 0.6  # below 1, so that most rows keep most of their cells, 
 def masked_losses(network: AnyOrderNetwork, batch: Batch, given: Tensor) -> Tensor:
     losses = cell_losses(network.layout, network(batch.cells, given), batch.cells, batch.jitter)
     return losses * batch.weight[:, : losses.shape[1]]
+
+
+def _by_step(inputs: Tensor, targets: Targets, size: int) -> Iterator[tuple[Tensor, Targets]]:
+    parts = zip(*(part.split(size, -1) for part in (inputs, *targets)), strict=True)
+    return ((own_inputs, Targets(*own_targets)) for own_inputs, *own_targets in parts)
 
 
 class AnyOrderObjective:
@@ -66,7 +71,7 @@ class AnyOrderObjective:
             self._favour_observed_pairs()
         if index % ROUNDS_PER_REFILL == 0:
             self.batches.renew(network if index else None, ROUNDS_PER_REFILL * steps * self.size)
-        self.rows = iter(self.batches.training_rows(steps, self.size))
+        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(self.size, least=2 * self.size)]
 
     def _favour_observed_pairs(self) -> None:
@@ -78,13 +83,19 @@ class AnyOrderObjective:
         self.batches.split.weight = self.batches.split.weight * (partners + 0.1).clamp(min=1e-3)
         self.without_draws = cycle([True, False])
 
-    def training_loss(self, network: AnyOrderNetwork) -> Tensor:
-        return self._mean_loss(network, [self._hide(self.batches.take(next(self.rows)))])
+    def backpropagate(self, network: AnyOrderNetwork) -> None:
+        inputs, targets = next(self.steps)
+        network.readout.backpropagate(network.outputs(inputs), targets)
+
+    def _steps(self, network: AnyOrderNetwork, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Targets]]:
+        for (cells, weight, jitter), given in map(self._hide, batches):
+            total = weight.unflatten(2, (-1, self.size)).sum((1, 3))[:, None] + 1e-6  # of each step
+            inputs, baseline = network.read(cells, given)
+            targets = network.readout.targets(baseline, cells, jitter, weight / stretch(total, weight.shape[2]))
+            yield from _by_step(inputs, targets, self.size)
 
     def held_out_loss(self, network: AnyOrderNetwork) -> Tensor:
-        return self._mean_loss(network, self.held_out)
-
-    def _mean_loss(self, network: AnyOrderNetwork, masked: list[tuple[Batch, Tensor]]) -> Tensor:
+        masked = self.held_out
         total = torch.stack([masked_losses(network, batch, given).sum((1, 2)) for batch, given in masked]).sum(0)
         return total / (torch.stack([batch.weight.sum((1, 2)) for batch, _ in masked]).sum(0) + 1e-6)
 
@@ -129,21 +140,26 @@ class AutoregressiveObjective:
 
     def begin_round(self, network: Autoregressive, index: int, steps: int) -> None:
         self.batches.renew(self.imputer, steps * self.size)
-        self.rows = iter(self.batches.training_rows(steps, self.size))
-        self.held_out = self.batches.held_out(self.size, least=self.size)
+        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
+        self.held_out = [self._weighted(network, batch) for batch in self.batches.held_out(self.size, least=self.size)]
 
-    def training_loss(self, network: Autoregressive) -> Tensor:
-        return self._mean_loss(network, [self.batches.take(next(self.rows))])
+    def backpropagate(self, network: Autoregressive) -> None:
+        inputs, targets = next(self.steps)
+        network.readout.backpropagate(network.outputs(inputs), targets)
+
+    def _steps(self, network: Autoregressive, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Targets]]:
+        for batch in batches:
+            cells, weight, jitter = self._weighted(network, batch)
+            inputs, baseline = network.read(cells)
+            yield from _by_step(inputs, network.readout.targets(baseline, cells, jitter, weight / self.size), self.size)
 
     def held_out_loss(self, network: Autoregressive) -> Tensor:
-        return self._mean_loss(network, self.held_out)
+        total = network.input_weight.new_zeros(len(network.input_weight))
+        for cells, weight, jitter in self.held_out:
+            total += (cell_losses(network.layout, network(cells), cells, jitter) * weight[:, : len(total)]).sum((0, 2))
+        return total / sum(batch.weight.shape[2] for batch in self.held_out)
 
-    def _mean_loss(self, network: Autoregressive, batches: list[Batch]) -> Tensor:
-        total, rows = network.input_weight.new_zeros(len(network.input_weight)), 0
-        for cells, weight, jitter in batches:
-            if self.batches.propensity:
-                weight = weight * self.batches.propensity.weights(cells, turn=network.position, power=0.5)
-            losses = cell_losses(network.layout, network(cells), cells, jitter)
-            total = total + (losses * weight[:, : len(total)]).sum((0, 2))
-            rows += weight.shape[2]
-        return total / rows
+    def _weighted(self, network: Autoregressive, batch: Batch) -> Batch:
+        if not (propensity := self.batches.propensity):
+            return batch
+        return batch._replace(weight=batch.weight * propensity.weights(batch.cells, turn=network.position, power=0.5))

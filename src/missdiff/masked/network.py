@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from missdiff.masked.gaussian import FactorModel, Posterior
 from missdiff.nn.distribution import Predictive
-from missdiff.nn.hardware import fast_products
-from missdiff.nn.heads import Features, Readout
-from missdiff.nn.layers import HEAD_GAIN, Trunk, random_weight
+from missdiff.nn.hardware import product_dtype
+from missdiff.nn.heads import Baseline, Features, Outputs, Readout
+from missdiff.nn.layers import Trunk, head, random_weight
 from missdiff.nn.layout import Cells, TensorLayout, stretch
 
 DAMPING = 0.5
@@ -53,11 +53,19 @@ class AnyOrderNetwork(nn.Module):
 
     def forward(self, cells: Cells, given: Tensor, exact: bool = False) -> Predictive:
         """Every variable's distribution given the cells marked in `given`, of shape (members, variables, rows)."""
+        inputs, baseline = self.read(cells, given)
+        return self.readout(self.outputs(inputs, exact), baseline)
+
+    def read(self, cells: Cells, given: Tensor) -> tuple[Tensor, Baseline]:
+        """The inputs, and what the factor model predicts. Training changes neither."""
         posterior = self.posterior_of(cells, given)
         inputs = torch.cat([*self.features(cells, stretch(given, cells.code.shape[2])), _summary(posterior)], 1)
-        with fast_products(self.layout.device, not exact):
-            out = self.bias.baddbmm(self.output_weight, self.trunk(inputs.mT @ self.input_weight).mT, alpha=HEAD_GAIN)
-        return self.readout(out.float(), self.logit_gate, *self.base.predict(posterior), self.base.margins())
+        return inputs, Baseline(*self.base.predict(posterior), self.base.margins())
+
+    def outputs(self, inputs: Tensor, exact: bool = False) -> Outputs:
+        dtype = product_dtype(self.layout.device, exact)
+        hidden = self.trunk(self.input_weight.to(dtype).mT.bmm(inputs.to(dtype)))
+        return Outputs(head(self.output_weight, self.bias, hidden), self.logit_gate)
 
     def posterior_of(self, cells: Cells, given: Tensor) -> Posterior:
         return self.base.condition(cells.score, given[:, self.layout.score_owner])
@@ -84,10 +92,11 @@ class AnyOrderState:
         if isinstance(rows, Tensor):
             sums, posterior = sums.index_select(1, rows), Posterior(*(part.index_select(1, rows) for part in posterior))
         self.selected, outputs, scores = (sums, posterior), network.outputs_of[variable], layout.scores_of(variable)
-        hidden = network.trunk.infer(sums.baddbmm(_summary(posterior).mT, self.summary_weight))
-        out = network.bias[:, outputs].baddbmm(network.output_weight[:, outputs], hidden.mT, alpha=HEAD_GAIN)
-        logit_gate, linear = network.logit_gate[:, layout.classes_of(variable)], network.base.predict(posterior, scores)
-        return network.readout_of[variable].of_one(out, logit_gate, *linear, self.margins[:, :, scores])
+        hidden = network.trunk.infer(sums.mT.baddbmm(self.summary_weight.mT, _summary(posterior)))
+        out = head(network.output_weight[:, outputs], network.bias[:, outputs], hidden)
+        baseline = Baseline(*network.base.predict(posterior, scores), self.margins[:, :, scores])
+        logit_gate = network.logit_gate[:, layout.classes_of(variable)]
+        return network.readout_of[variable].of_one(Outputs(out, logit_gate), baseline)
 
     def observe(self, variable: int, rows: Tensor | slice, cell: Cells) -> None:
         network, (sums, posterior) = self.network, self.selected

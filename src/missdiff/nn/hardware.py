@@ -25,11 +25,9 @@ def has_fast_bfloat16() -> bool:
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def fast_products(device: torch.device, wanted: bool = True) -> torch.autocast:
-    """Multiply matrices in bfloat16 where that is faster. On a GPU these are too small for it to matter."""
-    enabled = wanted and device.type == "cpu" and has_fast_bfloat16()
-    # Within a host program's own autocast the cache is never cleared, and training would go on with stale weights.
-    return torch.autocast("cpu", torch.bfloat16, enabled=enabled, cache_enabled=False)
+def product_dtype(device: torch.device, exact: bool = False) -> torch.dtype:
+    """Matrices are multiplied in bfloat16 where that is faster. On a GPU these are too small for it to matter."""
+    return torch.bfloat16 if not exact and device.type == "cpu" and has_fast_bfloat16() else torch.float32
 
 
 def padded_rows(rows: int) -> int:

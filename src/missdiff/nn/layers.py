@@ -1,14 +1,17 @@
 """Layers whose every parameter has one entry per member, so that many models train in one batched product."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from missdiff.nn.hardware import fast_products, padded_rows
+from missdiff.nn.hardware import padded_rows, product_dtype
 
 # Output layers move more slowly than the rest, which steadies the mixtures.
 HEAD_GAIN = 0.5
 FEWEST_ROWS_FOR_BFLOAT16 = 128  # with fewer, converting the weights costs more than it saves
+EPSILON = 1e-5  # of layer normalisation
 
 
 def random_weight(*shape: int, gain: float = 1.0, generator: torch.Generator) -> nn.Parameter:
@@ -16,8 +19,13 @@ def random_weight(*shape: int, gain: float = 1.0, generator: torch.Generator) ->
     return nn.Parameter(torch.randn(shape, generator=generator) * gain / shape[-2] ** 0.5)
 
 
+def head(weight: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:
+    """The output layer, in the precision of `hidden`."""
+    return bias.to(hidden.dtype).baddbmm(weight.to(hidden.dtype), hidden, alpha=HEAD_GAIN)
+
+
 class Trunk(nn.Module):
-    """Residual blocks with gated units. Maps (members, rows, width) to the same shape.
+    """Residual blocks with gated units. Maps (members, width, rows) to the same shape, in its precision.
 
     Gates multiply one feature by another, which is how a row says "use this cell if that one is given".
     """
@@ -29,23 +37,66 @@ class Trunk(nn.Module):
         self.back = random_weight(members, depth, inner, width, gain=0.5, generator=generator)
 
     def forward(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:
-        weights = [(stack if members == slice(None) else stack[members]).unbind(1) for stack in self.parameters()]
-        for gate, value, back in zip(*weights, strict=True):
-            normed = _normalise(hidden)
-            hidden = hidden.baddbmm(functional.silu(normed @ gate) * (normed @ value), back)
-        return _normalise(hidden)
+        gate, value, back = (stack if members == slice(None) else stack[members] for stack in self.parameters())
+        normed: Tensor = _GatedBlocks.apply(hidden, torch.cat([gate, value], 3), back)  # type: ignore[no-untyped-call]
+        return normed
 
     def infer(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:
         """`forward` for the sampler, whose number of rows differs from one call to the next."""
-        rows = hidden.shape[1]
+        rows = hidden.shape[2]
         if rows < FEWEST_ROWS_FOR_BFLOAT16:
             return self.forward(hidden, members)
-        with fast_products(hidden.device):
-            hidden = hidden.bfloat16() if torch.is_autocast_enabled("cpu") else hidden
-            if padding := padded_rows(rows) - rows:
-                hidden = functional.pad(hidden, (0, 0, 0, padding))
-            return self.forward(hidden, members)[:, :rows].float()
+        padded = functional.pad(hidden.to(product_dtype(hidden.device)), (0, padded_rows(rows) - rows))
+        return self.forward(padded, members)[..., :rows].float()
 
 
-def _normalise(hidden: Tensor) -> Tensor:
-    return functional.layer_norm(hidden, hidden.shape[-1:])
+class _GatedBlocks(torch.autograd.Function):
+    """h ← h + Bᵀ (silu(Gᵀ n) · Vᵀ n) for each block, where n is h after layer normalisation. Returns the last n.
+
+    The derivatives are written out, since autograd spends as long on copies and sums as on these small products. The
+    input and each B are centred, so h keeps a mean of 0, and normalising it is a mere scaling.
+    """
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, gate_and_value: Tensor, back: Tensor) -> Tensor:
+        weights = (stack.transpose(0, 1).to(hidden.dtype).contiguous() for stack in (gate_and_value, _centre(back, 3)))
+        hidden, blocks = _centre(hidden, 1), []
+        for up, down in zip(*weights, strict=True):
+            scale = _reciprocal_norm(hidden)
+            normed = hidden * scale
+            gate, value = up.mT.bmm(normed).chunk(2, 1)
+            opening = functional.silu(gate)
+            gated = opening * value
+            hidden.baddbmm_(down.mT, gated)
+            if any(context.needs_input_grad):
+                blocks.append((up, down, scale, normed, gate, value, opening, gated))
+        context.blocks, context.scale = blocks, _reciprocal_norm(hidden)
+        context.save_for_backward(hidden.mul_(context.scale))
+        return hidden
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        d_hidden, d_ups, d_downs = _tangent(gradient, *context.saved_tensors).mul_(context.scale), [], []
+        for up, down, scale, normed, gate, value, opening, gated in reversed(context.blocks):
+            d_downs.append(gated.bmm(d_hidden.mT))
+            d_gated, d_both = down.bmm(d_hidden), gated.new_empty(len(up), up.shape[2], gated.shape[2])
+            d_gate, d_value = d_both.chunk(2, 1)
+            torch.mul(d_gated, opening, out=d_value)
+            torch.ops.aten.silu_backward.grad_input(d_gated.mul_(value), gate, grad_input=d_gate)
+            d_ups.append(normed.bmm(d_both.mT))
+            d_hidden.addcmul_(_tangent(up.bmm(d_both), normed), scale)
+        d_up, d_down = (torch.stack(blocks[::-1], 1).float() for blocks in (d_ups, d_downs))
+        return _centre(d_hidden, 1), d_up, _centre(d_down, 3)
+
+
+def _centre(tensor: Tensor, axis: int) -> Tensor:
+    return tensor.sub(tensor.sum(axis, keepdim=True), alpha=1 / tensor.shape[axis])
+
+
+def _reciprocal_norm(hidden: Tensor) -> Tensor:
+    return (hidden * hidden).sum(1, keepdim=True).float().div_(hidden.shape[1]).add_(EPSILON).rsqrt_().to(hidden.dtype)
+
+
+def _tangent(gradient: Tensor, normed: Tensor) -> Tensor:
+    """The gradient less its part along `normed`, which the normalisation cancels."""
+    return gradient.addcmul(normed, (gradient * normed).sum(1, keepdim=True), value=-1 / normed.shape[1])

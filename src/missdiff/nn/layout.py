@@ -70,6 +70,7 @@ class TensorLayout:
         self.number_score = index([self.score_start[j] for j, slot in enumerate(slots) if slot.continuous])
         self.log_share = torch.cat([slot.shares for slot in slots]).log().to(device)[:, None]
         # A link ties a class to one of its variable's scores; the continuous class has no score of its own.
+        # `linked` lists the classes that have links, and `link_owner` points into it.
         links = [
             (self.class_start[j] + c, self.score_start[j] + s, class_score)
             for j, slot in enumerate(slots)
@@ -77,7 +78,9 @@ class TensorLayout:
             if c or not slot.continuous
             for s, class_score in enumerate(class_scores)
         ]
-        self.link_class, self.link_score = index([link[0] for link in links]), index([link[1] for link in links])
+        linked = {code: place for place, code in enumerate(dict.fromkeys(link[0] for link in links))}
+        self.linked, self.link_owner = index(list(linked)), index([linked[link[0]] for link in links])
+        self.link_score = index([link[1] for link in links])
         self.link_class_score = torch.tensor([link[2] for link in links], device=device)[:, None]
 
     def __len__(self) -> int:

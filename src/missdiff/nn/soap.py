@@ -8,35 +8,49 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from missdiff.nn.hardware import product_dtype
+
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.98
 SCATTER_RATE = 0.05
 STEPS_PER_SCATTER, STEPS_PER_BASIS = 2, 20
 EARLY_BASES = (4, 10)
 
 
-class _Matrix:
-    """The optimizer's state for one parameter. The moments live in the rotated basis."""
+class _Stack:
+    """The state for the parameters of one shape, as (members × matrices, rows, columns), so that they share products.
 
-    def __init__(self, parameter: Tensor, longest: int) -> None:
-        self.parameter = parameter
-        self.first, self.second = torch.zeros_like(parameter), torch.zeros_like(parameter)
-        self.is_vector = min(parameter.shape[-2:]) <= 1
-        sides = [side for side in (-2, -1) if not self.is_vector and parameter.shape[side] <= longest]
-        self.scatter = {
-            side: parameter.new_zeros(*parameter.shape[:-2], parameter.shape[side], parameter.shape[side])
-            for side in sides
-        }
+    The moments live in the rotated basis.
+    """
+
+    def __init__(self, parameters: list[Tensor], longest: int) -> None:
+        self.parameters, shape = parameters, parameters[0].shape
+        self.first = torch.stack(parameters, 1).detach().reshape(-1, *shape[-2:]).zero_()
+        self.second = self.first.clone()
+        self.is_vector = min(shape[-2:]) <= 1
+        sides = [side for side in (-2, -1) if not self.is_vector and shape[side] <= longest]
+        self.scatter = {side: self.first.new_zeros(len(self.first), shape[side], shape[side]) for side in sides}
         self.basis: dict[int, Tensor] = {}
+        self.rounded_basis: dict[int, Tensor] = {}  # in the precision of products
+
+    def take_gradients(self) -> Tensor:
+        """(members, entries)"""
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        for parameter in self.parameters:
+            parameter.grad = None
+        return (torch.stack(gradients, 1) if len(gradients) > 1 else gradients[0]).flatten(1)
 
     def rotate(self, matrix: Tensor, back: bool = False) -> Tensor:
-        for side, basis in self.basis.items():
-            basis = basis.mT if back else basis
-            matrix = matrix @ basis if side == -1 else basis.mT @ matrix
-        return matrix
+        for side, basis in self.rounded_basis.items():
+            basis, matrix = basis.mT if back else basis, matrix.to(basis.dtype)
+            matrix = matrix.bmm(basis) if side == -1 else basis.mT.bmm(matrix)
+        return matrix.float()
 
     def accumulate(self, gradient: Tensor) -> None:
+        gradient = gradient.to(product_dtype(gradient.device))
         for side, scatter in self.scatter.items():
-            scatter.lerp_(gradient.mT @ gradient if side == -1 else gradient @ gradient.mT, SCATTER_RATE)
+            scatter.lerp_(
+                (gradient.mT.bmm(gradient) if side == -1 else gradient.bmm(gradient.mT)).float(), SCATTER_RATE
+            )
 
     def renew_basis(self) -> None:
         """One step of orthogonal iteration, which keeps each direction near the moments that were gathered for it."""
@@ -50,14 +64,28 @@ class _Matrix:
                 continue
             moved = scatter @ self.basis[side]
             order = (moved * self.basis[side]).sum(-2, keepdim=True).argsort(-1, descending=True)
-            self.second = self.second.take_along_dim(order if side == -1 else order.mT, side)
-            self.basis[side] = torch.linalg.qr(moved.take_along_dim(order, -1)).Q
+            self.second = self.second.gather(side, (order if side == -1 else order.mT).expand_as(first))
+            self.basis[side] = torch.linalg.qr(moved.gather(-1, order.expand_as(moved))).Q
+        dtype = product_dtype(first.device)
+        self.rounded_basis = {side: basis.to(dtype).contiguous() for side, basis in self.basis.items()}
         self.first = self.rotate(first)
+
+    def direction(self, gradient: Tensor) -> list[Tensor]:
+        """Adam's, for each parameter, before the correction of its bias."""
+        gradient = self.rotate(gradient)
+        self.first.lerp_(gradient, 1 - FIRST_DECAY)
+        self.second.lerp_(gradient.mul_(gradient), 1 - SECOND_DECAY)
+        update = self.rotate(torch.add(self.second, 1e-18, out=gradient).rsqrt_().mul_(self.first), back=True)
+        members, *shape = self.parameters[0].shape
+        return list(update.view(members, len(self.parameters), *shape).unbind(1))
 
 
 class Soap:
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float, longest_rotated_side: int) -> None:
-        self.matrices = [_Matrix(parameter, longest_rotated_side) for parameter in parameters]
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for parameter in parameters:
+            by_shape.setdefault(parameter.shape, []).append(parameter)
+        self.stacks = [_Stack(alike, longest_rotated_side) for alike in by_shape.values()]
         self.weight_decay = weight_decay
         self.steps = 0
         self.usual_length: Tensor | None = None
@@ -66,31 +94,23 @@ class Soap:
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, and clear them."""
         self.steps += 1
-        beta1, beta2 = FIRST_DECAY, SECOND_DECAY
-        size = learning_rate * (1 - beta2**self.steps) ** 0.5 / (1 - beta1**self.steps)
-        self._clip()
-        for matrix in self.matrices:
-            parameter, gradient = matrix.parameter, matrix.parameter.grad
-            if gradient is None:
-                continue
-            if self.steps % STEPS_PER_SCATTER == 0:
-                matrix.accumulate(gradient)
-            if self.steps in EARLY_BASES or self.steps % STEPS_PER_BASIS == 0:
-                matrix.renew_basis()
-            gradient = matrix.rotate(gradient)
-            matrix.first.lerp_(gradient, 1 - beta1)
-            matrix.second.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
-            if not matrix.is_vector:
-                parameter.mul_(1 - learning_rate * self.weight_decay)
-            parameter.sub_(matrix.rotate(matrix.first / matrix.second.sqrt().add_(1e-9), back=True), alpha=size)
-            parameter.grad = None
+        size = learning_rate * (1 - SECOND_DECAY**self.steps) ** 0.5 / (1 - FIRST_DECAY**self.steps)
+        gradients = [stack.take_gradients() for stack in self.stacks]
+        factor = self._clipping(gradients)
+        for stack, flat in zip(self.stacks, gradients, strict=True):
+            gradient = flat.mul_(factor).view_as(stack.first)
+            if stack.scatter and self.steps % STEPS_PER_SCATTER == 0:
+                stack.accumulate(gradient)
+            if stack.scatter and (self.steps in EARLY_BASES or self.steps % STEPS_PER_BASIS == 0):
+                stack.renew_basis()
+            if self.weight_decay and not stack.is_vector:
+                torch._foreach_mul_(stack.parameters, 1 - learning_rate * self.weight_decay)
+            torch._foreach_sub_(stack.parameters, stack.direction(gradient), alpha=size)
 
-    def _clip(self) -> None:
+    def _clipping(self, gradients: list[Tensor]) -> Tensor:
         """Hold each member's gradient near its usual length: one cell far out in a tail would else undo many steps."""
-        gradients = [matrix.parameter.grad for matrix in self.matrices if matrix.parameter.grad is not None]
-        length = torch.stack([gradient.flatten(1).norm(dim=1) for gradient in gradients]).norm(dim=0)
+        length = torch.stack([(gradient * gradient).sum(1) for gradient in gradients]).sum(0).sqrt_()
         usual = length if self.usual_length is None else self.usual_length
         factor = ((1.5 * usual + 1e-3) / (length + 1e-12)).clamp(max=1)
         self.usual_length = usual.lerp(length * factor, 0.1)
-        for gradient in gradients:
-            gradient.mul_(factor.view(-1, *[1] * (gradient.ndim - 1)))
+        return factor[:, None]

@@ -25,10 +25,10 @@ class Objective(Protocol[Network_contra]):
     """What a method minimises. Losses have one entry per member."""
 
     def begin_round(self, network: Network_contra, index: int, steps: int) -> None:
-        """Get the rows ready for at most `steps` calls of `training_loss`."""
+        """Get the rows ready for at most `steps` calls of `backpropagate`."""
 
-    def training_loss(self, network: Network_contra) -> Tensor:
-        """The loss on the next batch."""
+    def backpropagate(self, network: Network_contra) -> None:
+        """Give the parameters the gradient of the loss on the next batch."""
 
     def held_out_loss(self, network: Network_contra) -> Tensor:
         """The loss on observed cells that are never trained on, with the same noise throughout a round."""
@@ -75,7 +75,9 @@ class _Run(Generic[Network]):
     def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule, monitor: Monitor) -> None:
         self.best, self.objective, self.schedule, self.monitor = network, objective, schedule, monitor
         self.learner, self.average = copy.deepcopy(network), copy.deepcopy(network)
-        self.optimizer = Soap(self.learner.parameters(), schedule.weight_decay, schedule.longest_rotated_side)
+        self.latest: list[Tensor] = list(self.learner.parameters())
+        self.averages: list[Tensor] = list(self.average.parameters())
+        self.optimizer = Soap(self.latest, schedule.weight_decay, schedule.longest_rotated_side)
         self.started = time.perf_counter()
 
     def run(self) -> int:
@@ -102,12 +104,11 @@ class _Run(Generic[Network]):
 
     def _step(self) -> None:
         done, steps = min(self._done(), 1.0), self.optimizer.steps + 1
-        self.objective.training_loss(self.learner).sum().backward()
+        self.objective.backpropagate(self.learner)
         rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / DECAYING_SHARE + FINAL_RATE)
         self.optimizer.step(self.schedule.learning_rate * rate)
         with torch.no_grad():
-            for average, latest in zip(self.average.parameters(), self.learner.parameters(), strict=True):
-                average.lerp_(latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
+            torch._foreach_lerp_(self.averages, self.latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
         self.monitor.report(done)
 
     @torch.no_grad()

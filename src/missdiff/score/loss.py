@@ -77,6 +77,9 @@ class ScoreObjective:
     def training_loss(self, network: ScoreNetwork) -> Tensor:
         return self._loss(network, self._batch(next(self.rows)))
 
+    def backpropagate(self, network: ScoreNetwork) -> None:
+        torch.autograd.backward(self.training_loss(network).sum())
+
     def held_out_loss(self, network: ScoreNetwork) -> Tensor:
         return torch.stack([self._loss(network, batch) for batch in self.held_out]).mean(0)
 

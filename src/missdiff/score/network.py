@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from missdiff.nn.hardware import fast_products
-from missdiff.nn.layers import Trunk, random_weight
+from missdiff.nn.hardware import product_dtype
+from missdiff.nn.layers import Trunk, head, random_weight
 from missdiff.score.space import HOT, OFFSET, Space
 
 FREQUENCIES = (1.0, 2.0, 4.0)
@@ -56,9 +56,9 @@ class ScoreNetwork(nn.Module):
             LEAST_PROBABILITY
         )
         features = torch.cat([*self._smooth_features(numbers, noise), own - space.prior])
-        with fast_products(noisy.device):
-            hidden = self.trunk(features.mT[None] @ self.input_weight)
-            out = self.bias.baddbmm(self.output_weight, hidden.mT, alpha=0.5)[0].float()
+        dtype = product_dtype(noisy.device)
+        hidden = self.trunk(self.input_weight.to(dtype).mT @ features[None].to(dtype))
+        out = head(self.output_weight, self.bias, hidden)[0].float()
         mean, log_scale, log_odds = out.split([space.numbers, space.numbers, space.levels])
         odds = own.mul_(space.is_class) * log_odds.clamp(-15, 15).exp()
         total = odds.new_zeros(len(space.sizes), odds.shape[1]).index_add(0, space.block_of, odds)
