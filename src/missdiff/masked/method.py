@@ -67,7 +67,7 @@ class MaskedDiffusion:
         plan, switches, first, second = task.plan, task.plan.switches, task.plan.any_order, task.plan.autoregressive
         assert first
         network = AnyOrderNetwork(layout, replace(first.shape, members=len(weights)), generator_from(task.rng))
-        order = drawing_order(task.transforms, task.values, task.constraints)
+        order = list(task.order or drawing_order(task.transforms, task.values, task.constraints))
         order.sort(key=lambda variable: variable < len(layout.modelled))  # the context leads
 
         def head(rows: int) -> tuple[Tensor, Tensor, Tensor]:

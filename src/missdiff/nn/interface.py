@@ -34,6 +34,7 @@ class TrainingTask:
     rng: np.random.Generator
     people: Indices | None = None  # whose each row is, where some have several
     context: int = 0  # how many of the last variables the default method takes as inputs only; they must be complete
+    order: Sequence[int] | None = None  # in which the default method draws; without one, it chooses
 
     @cached_property
     def decoder(self) -> Decoder:
