@@ -176,7 +176,7 @@ def _autoregressive(table: _Table, effort: float) -> NetworkPlan[AutoregressiveS
         components=table.per_number(6, 8, 8, least=4),
         frequencies=frequencies,
     )
-    rounds = _rounds(table.by_rows(6, 13, 7), effort)  # about one for each pass over the rows
+    rounds = _rounds(10, effort) * 4 // 5  # it joins once the any-order network can impute
     schedule = Schedule(
         steps=_steps(table.by_rows(100, 700, 720), effort),
         learning_rate=table.by_rows(0.02, 0.016, 0.013),

@@ -93,6 +93,7 @@ class PretendedGpu(TorchFunctionMode):
 def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "Generator", Generator)
+    monkeypatch.setattr(training, "CudaGraph", lambda function, example: function)
     with PretendedGpu() as mode:
         yield mode
 
@@ -100,15 +101,15 @@ def gpu(monkeypatch):
 @pytest.fixture
 def stalls_in_steps(gpu, monkeypatch):
     """For each training step, the calls in it that would stall the GPU."""
-    step, stalls = training._Run._step, []
+    step, stalls = training.Run._step, []
 
-    def watched(run):
+    def watched(run, *arguments):
         gpu.stalls.clear()
-        step(run)
+        step(run, *arguments)
         assert all(map(on_gpu, run.learner.parameters()))
         stalls.append(list(gpu.stalls))
 
-    monkeypatch.setattr(training._Run, "_step", watched)
+    monkeypatch.setattr(training.Run, "_step", watched)
     return stalls
 
 

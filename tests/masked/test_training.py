@@ -31,9 +31,8 @@ def test_what_sits_in_a_gap_adds_nothing_to_the_loss_or_its_gradient(mixed):
     def loss_and_gradient(cells):
         batches = Batches(network.layout, cells, seen, RowSplit(torch.ones(1, 40), seeded(), 6), refill=None)
         objective = AnyOrderObjective(batches, 64, [0, 1, 2, 3])
-        objective.begin_round(network, 0, 1)
         network.zero_grad()
-        objective.backpropagate(network)
+        objective.backpropagate(network, next(objective.begin_round(network, 1)))
         return objective.held_out_loss(network), [parameter.grad for parameter in network.parameters()]
 
     clean = loss_and_gradient(cells)
@@ -96,7 +95,8 @@ def test_the_optimizer_finds_each_member_s_least_squares_solution(longest_rotate
     optimizer = Soap([weight], 0, longest_rotated_side)
     for step in range(200):
         (inputs @ weight - targets).square().mean().backward()
-        optimizer.step(0.02 * (1 - step / 200))
+        optimizer.find_direction()
+        optimizer.move(0.02 * (1 - step / 200))
     torch.testing.assert_close(weight, torch.linalg.pinv(inputs) @ targets, atol=0.002, rtol=0)
 
 
@@ -106,10 +106,13 @@ class Pull:
     def __init__(self, best):
         self.best = best
 
-    def begin_round(self, network, index, steps):
+    def renew_rows(self, network, index, steps):
         pass
 
-    def backpropagate(self, network):
+    def begin_round(self, network, steps):
+        return itertools.repeat([])
+
+    def backpropagate(self, network, batch):
         (network.weight - 1).square().backward()
 
     def held_out_loss(self, network):
@@ -130,9 +133,9 @@ def test_training_stops_on_the_held_out_loss_and_keeps_the_best_weights(weight):
 
 
 def test_a_deadline_shortens_the_schedule_and_still_ends_it(weight, monkeypatch):
-    clock, rates, step = itertools.count(), [], Soap.step
+    clock, rates, step = itertools.count(), [], Soap.move
     monkeypatch.setattr(training, "time", type("Clock", (), {"perf_counter": staticmethod(lambda: next(clock))}))
-    monkeypatch.setattr(Soap, "step", lambda self, rate: (rates.append(rate), step(self, rate)))
+    monkeypatch.setattr(Soap, "move", lambda self, rate: (rates.append(rate), step(self, rate)))
     steps = train(weight, Pull(best=1), Schedule(10_000, learning_rate=0.001, weight_decay=0), Monitor(deadline=400))
     assert 100 < steps < 400
     assert max(rates) == 0.001

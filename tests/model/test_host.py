@@ -95,7 +95,7 @@ def test_the_dtype_is_restored_by_the_last_of_two_overlapping_calls():
 
 
 def test_running_out_of_memory_is_a_memory_error(table, monkeypatch):
-    monkeypatch.setattr(training._Run, "_step", lambda _: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(training.Run, "_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(MemoryError, match="Out of memory"):
         MissDiff().fit(table)
 

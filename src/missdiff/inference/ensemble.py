@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -49,12 +49,14 @@ class EnsembleObjective(AnyOrderObjective):
 
     untrained: AnyOrderNetwork | None = None
 
-    def begin_round(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
-        self.untrained = self.untrained or copy.deepcopy(network)
+    def renew_rows(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
         self.batches.renew(network if index else None, steps * self.size)
-        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
+
+    def begin_round(self, network: AnyOrderNetwork, steps: int) -> Iterator[Sequence[Tensor]]:
+        self.untrained = self.untrained or copy.deepcopy(network)
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(4 * self.size, least=self.size)]
         self.linear_loss = super().held_out_loss(self.untrained).mean()
+        return self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
 
     def held_out_loss(self, network: AnyOrderNetwork) -> Tensor:
         """All losses below the factor model's count as equal, so that the latest such weights are kept."""

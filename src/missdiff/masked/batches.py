@@ -1,5 +1,6 @@
 """The rows that the default method trains on, round by round."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from missdiff.masked.network import AnyOrderNetwork
 from missdiff.missingness.propensity import Propensity
+from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.layout import Cells, TensorLayout, take
 
@@ -53,9 +55,18 @@ class Batches:
             self.propensity = propensity if propensity.matters else None
         self.refills += 1
 
+    def fork(self) -> "Batches":
+        """The present rows with a generator of their own, for a network that trains on another thread."""
+        forked, generator = copy.copy(self), self.split.generator
+        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        forked.split = copy.copy(self.split)
+        forked.split.generator = torch.Generator(generator.device).manual_seed(seed)
+        return forked
+
     def for_training(self, steps: int, size: int, inputs: int) -> Iterator[Batch]:
         """Each holds the rows of several steps, since what is done for so few rows costs mostly overhead."""
         together = min(max(INPUTS_AT_ONCE // (len(self.pool) * size * inputs), 1), MOST_STEPS_AT_ONCE)
+        together *= batch_factor(self.layout.device)
         rows = self.pool.gather(1, self.split.batches(self.pool, steps, size).transpose(0, 1).flatten(1))
         return map(self.take, rows.split(together * size, 1))
 

@@ -125,8 +125,9 @@ class FactorModel(nn.Module):
         factors = self.loadings.shape[2]
         precision = ((given / self.noise).mT @ _outer(self.loadings)).unflatten(2, (factors, factors))
         precision.diagonal(dim1=2, dim2=3).add_(1)
-        inverse: Tensor = torch.linalg.inv_ex(precision).inverse
-        return inverse.mT  # symmetric, and this view is the contiguous one
+        identity = torch.eye(factors, dtype=precision.dtype, device=precision.device)
+        root: Tensor = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(precision).L, identity, upper=False)
+        return root.mT @ root
 
     def _posterior_mean(self, score: Tensor, given: Tensor, covariance: Tensor) -> Tensor:
         evidence = ((score - self.mean) * stretch(given / self.noise, score.shape[2])).mT @ self.loadings

@@ -12,7 +12,7 @@ cells) is a stabilised inverse probability weight. A missing input holds the mod
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import cycle, repeat
 
 import torch
@@ -40,9 +40,8 @@ def masked_losses(network: AnyOrderNetwork, batch: Batch, given: Tensor) -> Tens
     return losses * batch.weight[:, : losses.shape[1]]
 
 
-def _by_step(inputs: Tensor, targets: Targets, size: int) -> Iterator[tuple[Tensor, Targets]]:
-    parts = zip(*(part.split(size, -1) for part in (inputs, *targets)), strict=True)
-    return ((own_inputs, Targets(*own_targets)) for own_inputs, *own_targets in parts)
+def _by_step(inputs: Tensor, targets: Targets, size: int) -> Iterator[Sequence[Tensor]]:
+    return zip(*(part.split(size, -1) for part in (inputs, *targets)), strict=True)
 
 
 class AnyOrderObjective:
@@ -66,13 +65,15 @@ class AnyOrderObjective:
         importance = [1.0 if slot.continuous else WEIGHT_OF_A_CATEGORY for slot in batches.layout.slots]
         self.importance = torch.tensor(importance, device=batches.layout.device)[:, None]
 
-    def begin_round(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
+    def renew_rows(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
         if not index and self.is_sparse and Propensity(network.layout, self.batches.cells, self.batches.seen).is_weak:
             self._favour_observed_pairs()
         if index % ROUNDS_PER_REFILL == 0:
             self.batches.renew(network if index else None, ROUNDS_PER_REFILL * steps * self.size)
-        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
-        self.held_out = [self._hide(batch) for batch in self.batches.held_out(self.size, least=2 * self.size)]
+
+    def begin_round(self, network: AnyOrderNetwork, steps: int) -> Iterator[Sequence[Tensor]]:
+        self.held_out = [self._hide(batch) for batch in self.batches.held_out(2 * self.size, least=2 * self.size)]
+        return self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
 
     def _favour_observed_pairs(self) -> None:
         """In a sparse table the draws drown the observed cells, and the network would mostly learn from itself.
@@ -83,11 +84,10 @@ class AnyOrderObjective:
         self.batches.split.weight = self.batches.split.weight * (partners + 0.1).clamp(min=1e-3)
         self.without_draws = cycle([True, False])
 
-    def backpropagate(self, network: AnyOrderNetwork) -> None:
-        inputs, targets = next(self.steps)
-        network.readout.backpropagate(network.outputs(inputs), targets)
+    def backpropagate(self, network: AnyOrderNetwork, batch: Sequence[Tensor]) -> None:
+        network.readout.backpropagate(network.outputs(batch[0]), Targets(*batch[1:]))
 
-    def _steps(self, network: AnyOrderNetwork, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Targets]]:
+    def _steps(self, network: AnyOrderNetwork, batches: Iterator[Batch]) -> Iterator[Sequence[Tensor]]:
         for (cells, weight, jitter), given in map(self._hide, batches):
             total = weight.unflatten(2, (-1, self.size)).sum((1, 3))[:, None] + 1e-6  # of each step
             inputs, baseline = network.read(cells, given)
@@ -135,19 +135,22 @@ class AnyOrderObjective:
 class AutoregressiveObjective:
     """Predict each cell from the earlier ones, among which the any-order network imputes the missing."""
 
-    def __init__(self, batches: Batches, size: int, imputer: AnyOrderNetwork) -> None:
+    def __init__(self, batches: Batches, size: int, imputer: AnyOrderNetwork | None) -> None:
         self.batches, self.size, self.imputer = batches, size, imputer
 
-    def begin_round(self, network: Autoregressive, index: int, steps: int) -> None:
+    def renew_rows(self, network: Autoregressive, index: int, steps: int) -> None:
         self.batches.renew(self.imputer, steps * self.size)
-        self.steps = self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
-        self.held_out = [self._weighted(network, batch) for batch in self.batches.held_out(self.size, least=self.size)]
+        self.own_batches = self.batches.fork()
 
-    def backpropagate(self, network: Autoregressive) -> None:
-        inputs, targets = next(self.steps)
-        network.readout.backpropagate(network.outputs(inputs), targets)
+    def begin_round(self, network: Autoregressive, steps: int) -> Iterator[Sequence[Tensor]]:
+        batches = self.own_batches
+        self.held_out = [self._weighted(network, batch) for batch in batches.held_out(2 * self.size, least=self.size)]
+        return self._steps(network, batches.for_training(steps, self.size, network.input_weight.shape[1]))
 
-    def _steps(self, network: Autoregressive, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Targets]]:
+    def backpropagate(self, network: Autoregressive, batch: Sequence[Tensor]) -> None:
+        network.readout.backpropagate(network.outputs(batch[0]), Targets(*batch[1:]))
+
+    def _steps(self, network: Autoregressive, batches: Iterator[Batch]) -> Iterator[Sequence[Tensor]]:
         for batch in batches:
             cells, weight, jitter = self._weighted(network, batch)
             inputs, baseline = network.read(cells)

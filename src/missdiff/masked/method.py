@@ -1,6 +1,6 @@
 """The default method, from values to values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -16,19 +16,21 @@ from missdiff.masked.batches import Batches
 from missdiff.masked.loss import AnyOrderObjective, AutoregressiveObjective
 from missdiff.masked.network import AnyOrderNetwork
 from missdiff.masked.sampler import draw_in_order
+from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout_of, seen_in
 from missdiff.nn.layout import Cells, TensorLayout
-from missdiff.nn.training import train
+from missdiff.nn.training import Run, train_together
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Floats, Indices
+from missdiff.threads import count_workers, side_by_side
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.table import Transform
 
-ROWS_PER_PASS = 4096  # enough to amortise Python's overhead, and few enough to stay in the processor's cache
+ROWS_PER_PASS = 2048  # enough to amortise Python's overhead, and few enough to stay in the processor's cache
 FLOATS_PER_BATCH = 16_000_000
 CHEAPER_THAN_EM = 8  # how many times more rows the factor model's start can afford
-ANY_ORDER_SHARE = 0.65  # of the training time
+LEAST_ACTIVATIONS_FOR_THREADS = 16_000  # in a layer; with fewer, threads mostly wait for the interpreter
 
 
 class Configuration(NamedTuple):
@@ -56,7 +58,7 @@ class MaskedDiffusion:
 
     @classmethod
     def fit(cls, task: TrainingTask, options: Mapping[str, Any], configuration: Configuration = SINGLE_MODEL) -> Self:
-        """Fit the factor model, then the any-order network, then the autoregressive one, for each row of weights."""
+        """Fit the factor model, and then both networks side by side, for each row of weights."""
         if options:
             raise MissDiffError(f'method="unmask" has no options, but got {", ".join(options)}. Leave them out.')
         layout = layout_of(task.transforms, task.device, task.context)
@@ -83,13 +85,13 @@ class MaskedDiffusion:
         batches = Batches(layout, cells, seen, split, refill, switches.inverse_probability_weights)
         synthesises = switches.synthesis and not second
         objective = configuration.objective(batches, first.batch, order, synthesises, switches.sparse)
-        train(network, objective, first.schedule, task.monitor.stage(0, ANY_ORDER_SHARE if second else 1))
-        if not second:
-            return cls(task.transforms, network, order)
-        autoregressive = Autoregressive(layout, order, second.shape, generator_from(task.rng))
-        autoregressive.start_from(network.base)
-        monitor = task.monitor.stage(ANY_ORDER_SHARE, 1)
-        train(autoregressive, AutoregressiveObjective(batches, second.batch, network), second.schedule, monitor)
+        runs: list[Run[Any]] = [Run(network, objective, first.schedule)]
+        autoregressive = None
+        if second:
+            autoregressive = Autoregressive(layout, order, second.shape, generator_from(task.rng))
+            autoregressive.start_from(network.base)
+            runs.append(Run(autoregressive, AutoregressiveObjective(batches, second.batch, network), second.schedule))
+        train_together(runs, task.monitor, threaded=first.batch * first.shape.width >= LEAST_ACTIVATIONS_FOR_THREADS)
         return cls(task.transforms, network, order, autoregressive)
 
     def fill(self, values: Floats, decoder: Decoder, rng: np.random.Generator, shifts: Shifts | None = None) -> Floats:
@@ -110,8 +112,8 @@ class MaskedDiffusion:
     ) -> Floats:
         """The autoregressive network, if given, draws what follows each row's last known cell in the order."""
         result = np.array(np.broadcast_to(values, (self.network.shape.members, *values.shape[-2:])))
-        generator = generator_from(rng, self.device)
-        for rows in self._batches(result[0], np.isnan(values).mean() if values.size else 1.0):
+
+        def draw(rows: Indices, generator: torch.Generator) -> None:
             batch = result.take(rows, 1)
             missing, filled = np.isnan(batch[0]), torch.from_numpy(batch).to(self.device)
             trailing, backwards = np.zeros_like(missing), self.order[::-1]
@@ -126,6 +128,10 @@ class MaskedDiffusion:
                     cells = Cells(*map(torch.add, cells, cells_of(decoder.transforms, drawn, self.device)))
                 draw_in_order(autoregressive, cells, filled, trailing, self.order, decoder, generator)
             result[:, rows] = filled.cpu().numpy()
+
+        batches = self._batches(result[0], np.isnan(values).mean() if values.size else 1.0)
+        jobs = [partial(draw, rows, generator_from(rng, self.device)) for rows in batches]
+        side_by_side(jobs, count_workers(len(jobs), self.device))
         return result
 
     @isolated()
@@ -140,14 +146,16 @@ class MaskedDiffusion:
             filled[rows] = decoder.complete(batch, self.order, predict, self.device)
         return filled
 
-    def _batches(self, values: Floats, share_per_pass: float) -> Iterator[Indices]:
+    def _batches(self, values: Floats, share_per_pass: float) -> list[Indices]:
         """The incomplete rows, in batches of bounded memory."""
         _require_context(self.network.layout, values)
         shape, rows = self.network.shape, np.flatnonzero(np.isnan(values).any(1))
         floats_per_row = 4 * shape.factors**2 + self.network.input_weight.shape[1] + self.network.output_weight.shape[1]
-        wanted = ROWS_PER_PASS / max(share_per_pass, 0.25) * (1 if self.device.type == "cpu" else 16)
+        wanted = ROWS_PER_PASS / max(share_per_pass, 0.25) * batch_factor(self.device)
         size = max(64, int(min(wanted, FLOATS_PER_BATCH / floats_per_row) / shape.members))
-        return (rows[start : start + size] for start in range(0, len(rows), size))
+        count = -(-len(rows) // size)
+        # An even number, for two threads to end together.
+        return np.array_split(rows, count + count % 2 * (count > 1)) if count else []
 
 
 def _require_context(layout: TensorLayout, values: Floats) -> None:

@@ -1,7 +1,7 @@
 """The two ends that the default method's networks share: cells into features, and outputs into distributions."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -107,7 +107,7 @@ class Readout:
             of_linked = (logits.index_select(1, layout.linked) * targets.linear_logits).sum(2, keepdim=True)
             of_gate = torch.zeros_like(outputs.logit_gate).index_copy_(1, layout.linked, -of_linked)
             self._differentiate_mixture(mixture, targets.score, targets.score_weight)
-        torch.autograd.backward(outputs, [gradient.to(outputs.out.dtype), of_gate])
+        _WithGradients.apply([gradient.to(outputs.out.dtype), of_gate], *outputs).backward()
 
     def _differentiate_mixture(self, mixture: Tensor, target: Tensor, weight: Tensor) -> None:
         """With responsibilities γ and residuals e = (z − μ) / σ: α − γ, −γ e / σ and γ (1 − e²), in place."""
@@ -161,6 +161,19 @@ class Readout:
         )
         # Gaussian tails are too thin to be believed far out.
         return odds * (1 + odds.abs() / 8).rsqrt()
+
+
+class _WithGradients(torch.autograd.Function):
+    """A scalar with these gradients. Passing them to `backward` would import SymPy, which takes a second."""
+
+    @staticmethod
+    def forward(context: Any, gradients: list[Tensor], *outputs: Tensor) -> Tensor:
+        context.gradients = gradients
+        return outputs[0].new_zeros(())
+
+    @staticmethod
+    def backward(context: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *vars(context).pop("gradients")
 
 
 def _weighted_softmax(logits: Tensor, weight: Tensor) -> Tensor:

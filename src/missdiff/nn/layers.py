@@ -38,7 +38,7 @@ class Trunk(nn.Module):
 
     def forward(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:
         gate, value, back = (stack if members == slice(None) else stack[members] for stack in self.parameters())
-        normed: Tensor = _GatedBlocks.apply(hidden, torch.cat([gate, value], 3), back)  # type: ignore[no-untyped-call]
+        normed: Tensor = _GatedBlocks.apply(hidden, torch.cat([gate, value], 3), back)
         return normed
 
     def infer(self, hidden: Tensor, members: slice = slice(None)) -> Tensor:

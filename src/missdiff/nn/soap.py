@@ -4,6 +4,7 @@ The networks are small, so rotating a gradient costs a fraction of a step, and f
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,8 +12,8 @@ from torch import Tensor
 from missdiff.nn.hardware import product_dtype
 
 FIRST_DECAY, SECOND_DECAY = 0.9, 0.98
-SCATTER_RATE = 0.05
-STEPS_PER_SCATTER, STEPS_PER_BASIS = 2, 20
+SCATTER_RATE = 0.08
+STEPS_PER_SCATTER, STEPS_PER_BASIS = 4, 20
 EARLY_BASES = (4, 10)
 
 
@@ -31,6 +32,7 @@ class _Stack:
         self.scatter = {side: self.first.new_zeros(len(self.first), shape[side], shape[side]) for side in sides}
         self.basis: dict[int, Tensor] = {}
         self.rounded_basis: dict[int, Tensor] = {}  # in the precision of products
+        self.gradient, self.directions = self.first, parameters[:0]  # of the latest step
 
     def take_gradients(self) -> Tensor:
         """(members, entries)"""
@@ -45,8 +47,8 @@ class _Stack:
             matrix = matrix.bmm(basis) if side == -1 else basis.mT.bmm(matrix)
         return matrix.float()
 
-    def accumulate(self, gradient: Tensor) -> None:
-        gradient = gradient.to(product_dtype(gradient.device))
+    def accumulate(self) -> None:
+        gradient = self.gradient.to(product_dtype(self.gradient.device))
         for side, scatter in self.scatter.items():
             scatter.lerp_(
                 (gradient.mT.bmm(gradient) if side == -1 else gradient.bmm(gradient.mT)).float(), SCATTER_RATE
@@ -56,28 +58,40 @@ class _Stack:
         """One step of orthogonal iteration, which keeps each direction near the moments that were gathered for it."""
         first = self.rotate(self.first, back=True)
         for side, scatter in self.scatter.items():
-            identity = torch.eye(scatter.shape[-1], device=scatter.device)
-            scatter = scatter / (scatter.abs().amax((-2, -1), keepdim=True) + 1e-30) + 1e-6 * identity
+            scatter = scatter / (scatter.abs().amax((-2, -1), keepdim=True) + 1e-30)
+            scatter.diagonal(dim1=-2, dim2=-1).add_(1e-6)
             if side not in self.basis:
-                self.basis[side] = torch.linalg.eigh(scatter.double()).eigenvectors.flip(-1).float()
-                self.second = self.second.mean(side, keepdim=True).expand_as(first).clone()
+                self.basis[side] = torch.linalg.eigh(scatter.double()).eigenvectors.flip(-1).float().contiguous()
+                self.rounded_basis[side] = self.basis[side].to(product_dtype(first.device))
+                self.second.copy_(self.second.mean(side, keepdim=True))
                 continue
             moved = scatter @ self.basis[side]
             order = (moved * self.basis[side]).sum(-2, keepdim=True).argsort(-1, descending=True)
-            self.second = self.second.gather(side, (order if side == -1 else order.mT).expand_as(first))
-            self.basis[side] = torch.linalg.qr(moved.gather(-1, order.expand_as(moved))).Q
-        dtype = product_dtype(first.device)
-        self.rounded_basis = {side: basis.to(dtype).contiguous() for side, basis in self.basis.items()}
-        self.first = self.rotate(first)
+            self.second.copy_(self.second.gather(side, (order if side == -1 else order.mT).expand_as(first)))
+            self.basis[side].copy_(_orthonormalised(moved.gather(-1, order.expand_as(moved))))
+            self.rounded_basis[side].copy_(self.basis[side])
+        self.first.copy_(self.rotate(first))
 
-    def direction(self, gradient: Tensor) -> list[Tensor]:
+    def find_direction(self, gradient: Tensor) -> None:
         """Adam's, for each parameter, before the correction of its bias."""
-        gradient = self.rotate(gradient)
-        self.first.lerp_(gradient, 1 - FIRST_DECAY)
-        self.second.lerp_(gradient.mul_(gradient), 1 - SECOND_DECAY)
-        update = self.rotate(torch.add(self.second, 1e-18, out=gradient).rsqrt_().mul_(self.first), back=True)
+        self.gradient, rotated = gradient, self.rotate(gradient)
+        self.first.lerp_(rotated, 1 - FIRST_DECAY)
+        square = rotated * rotated
+        self.second.lerp_(square, 1 - SECOND_DECAY)
+        update = self.rotate(torch.add(self.second, 1e-18, out=square).rsqrt_().mul_(self.first), back=True)
         members, *shape = self.parameters[0].shape
-        return list(update.view(members, len(self.parameters), *shape).unbind(1))
+        self.directions = list(update.view(members, len(self.parameters), *shape).unbind(1))
+
+
+def _orthonormalised(columns: Tensor) -> Tensor:
+    """Q of QR. A GPU would take Householder's method matrix by matrix, and so goes by way of Cholesky's."""
+    if columns.device.type == "cpu":
+        return cast(Tensor, torch.linalg.qr(columns).Q)
+    columns = torch.nn.functional.normalize(columns.double(), dim=-2, eps=1e-30)
+    gram = columns.mT @ columns
+    gram.diagonal(dim1=-2, dim2=-1).add_(1e-13)
+    root = torch.linalg.cholesky_ex(gram).L
+    return cast(Tensor, torch.linalg.solve_triangular(root, columns.mT, upper=False).mT)
 
 
 class Soap:
@@ -87,30 +101,44 @@ class Soap:
             by_shape.setdefault(parameter.shape, []).append(parameter)
         self.stacks = [_Stack(alike, longest_rotated_side) for alike in by_shape.values()]
         self.weight_decay = weight_decay
-        self.steps = 0
+        self.steps, self.pending_decay = 0, 1.0
         self.usual_length: Tensor | None = None
 
+    @property
+    def has_bases(self) -> bool:
+        """From then on `find_direction` does the same on the same memory at every step, and a GPU can replay it."""
+        return self.steps >= EARLY_BASES[0]
+
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        """Apply the gradients, and clear them."""
-        self.steps += 1
-        size = learning_rate * (1 - SECOND_DECAY**self.steps) ** 0.5 / (1 - FIRST_DECAY**self.steps)
+    def find_direction(self) -> None:
+        """Take in the gradients, and clear them."""
         gradients = [stack.take_gradients() for stack in self.stacks]
         factor = self._clipping(gradients)
         for stack, flat in zip(self.stacks, gradients, strict=True):
-            gradient = flat.mul_(factor).view_as(stack.first)
-            if stack.scatter and self.steps % STEPS_PER_SCATTER == 0:
-                stack.accumulate(gradient)
+            stack.find_direction(flat.mul_(factor).view_as(stack.first))
+
+    @torch.no_grad()
+    def move(self, learning_rate: float) -> None:
+        self.steps += 1
+        size = learning_rate * (1 - SECOND_DECAY**self.steps) ** 0.5 / (1 - FIRST_DECAY**self.steps)
+        self.pending_decay *= 1 - learning_rate * self.weight_decay
+        is_due = self.steps < STEPS_PER_BASIS or self.steps % STEPS_PER_SCATTER == 0
+        for stack in self.stacks:
+            torch._foreach_sub_(stack.parameters, stack.directions, alpha=size)
+            if is_due and not stack.is_vector:
+                stack.accumulate()
+                if self.weight_decay:
+                    torch._foreach_mul_(stack.parameters, self.pending_decay)
             if stack.scatter and (self.steps in EARLY_BASES or self.steps % STEPS_PER_BASIS == 0):
                 stack.renew_basis()
-            if self.weight_decay and not stack.is_vector:
-                torch._foreach_mul_(stack.parameters, 1 - learning_rate * self.weight_decay)
-            torch._foreach_sub_(stack.parameters, stack.direction(gradient), alpha=size)
+        if is_due:
+            self.pending_decay = 1.0
 
     def _clipping(self, gradients: list[Tensor]) -> Tensor:
         """Hold each member's gradient near its usual length: one cell far out in a tail would else undo many steps."""
-        length = torch.stack([(gradient * gradient).sum(1) for gradient in gradients]).sum(0).sqrt_()
-        usual = length if self.usual_length is None else self.usual_length
-        factor = ((1.5 * usual + 1e-3) / (length + 1e-12)).clamp(max=1)
-        self.usual_length = usual.lerp(length * factor, 0.1)
+        length = torch.stack([gradient.norm(dim=1) for gradient in gradients]).norm(dim=0)
+        if self.usual_length is None:
+            self.usual_length = length.clone()
+        factor = ((1.5 * self.usual_length + 1e-3) / (length + 1e-12)).clamp(max=1)
+        self.usual_length.lerp_(length * factor, 0.1)
         return factor[:, None]

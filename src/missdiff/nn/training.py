@@ -1,19 +1,22 @@
 """The training loop that both methods share."""
 
 import copy
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from functools import partial
+from itertools import accumulate
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from missdiff.errors import MissDiffError
+from missdiff.nn.hardware import CudaGraph
 from missdiff.nn.soap import Soap
-
-Network = TypeVar("Network", bound=nn.Module)
-Network_contra = TypeVar("Network_contra", bound=nn.Module, contravariant=True)
+from missdiff.threads import count_workers, side_by_side
 
 WARM_UP_STEPS = 20
 DECAYING_SHARE = 0.7
@@ -21,16 +24,19 @@ FINAL_RATE = 0.03
 AVERAGE_SPEED = 12  # the running average spans about the last twelfth of the steps so far
 
 
-class Objective(Protocol[Network_contra]):
+class Objective[Network: nn.Module](Protocol):
     """What a method minimises. Losses have one entry per member."""
 
-    def begin_round(self, network: Network_contra, index: int, steps: int) -> None:
-        """Get the rows ready for at most `steps` calls of `backpropagate`."""
+    def renew_rows(self, network: Network, index: int, steps: int) -> None:
+        """Choose and complete the rows for the round of this `index`."""
 
-    def backpropagate(self, network: Network_contra) -> None:
-        """Give the parameters the gradient of the loss on the next batch."""
+    def begin_round(self, network: Network, steps: int) -> Iterator[Sequence[Tensor]]:
+        """A batch for each step. All have the same shapes."""
 
-    def held_out_loss(self, network: Network_contra) -> Tensor:
+    def backpropagate(self, network: Network, batch: Sequence[Tensor]) -> None:
+        """Give the parameters the gradient of the loss. A GPU replays this call, so it may draw no random number."""
+
+    def held_out_loss(self, network: Network) -> Tensor:
         """The loss on observed cells that are never trained on, with the same noise throughout a round."""
 
 
@@ -58,58 +64,118 @@ class Monitor:
         deadline = None if self.deadline is None else now + (self.deadline - now) * (end - start) / (1 - start)
         return Monitor(deadline, lambda done: self.report(start + (end - start) * done))
 
+    def seconds_left(self) -> float:
+        return math.inf if self.deadline is None else self.deadline - time.perf_counter()
+
     def is_late(self) -> bool:
-        return self.deadline is not None and time.perf_counter() > self.deadline
+        return self.seconds_left() < 0
 
     def report(self, done: float) -> None:
         if self.progress:
             self.progress(done)
 
+    def share_among[T](self, jobs: Sequence[Callable[["Monitor"], T]], costs: Sequence[float], workers: int) -> list[T]:
+        """Run the jobs, each with its part of the time. Progress is reported on the caller's thread."""
+        if workers == 1:
+            ends = [end / sum(costs) for end in accumulate(costs, initial=0.0)]
+            return [job(self.stage(*ends[index : index + 2])) for index, job in enumerate(jobs)]
+        done, waves, is_over = [0.0] * len(jobs), math.ceil(len(jobs) / workers), False
 
-def train(network: Network, objective: Objective[Network], schedule: Schedule, monitor: Monitor) -> int:
+        def record(index: int, share: float) -> None:
+            if is_over:
+                raise CancelledError
+            done[index] = share
+
+        def run(index: int) -> T:
+            wave = self.stage(index // workers / waves, (index // workers + 1) / waves)
+            return jobs[index](Monitor(wave.deadline, partial(record, index)))
+
+        try:
+            return side_by_side(
+                [partial(run, index) for index in range(len(jobs))], workers, lambda: self.report(sum(done) / len(done))
+            )
+        finally:
+            is_over = True
+
+
+def train[Network: nn.Module](
+    network: Network, objective: Objective[Network], schedule: Schedule, monitor: Monitor
+) -> int:
     """Leave in `network` the running average of weights that did best on held-out cells. Returns the steps taken."""
-    return _Run(network, objective, schedule, monitor).run()
+    run = Run(network, objective, schedule)
+    train_together([run], monitor)
+    return run.optimizer.steps
 
 
-class _Run(Generic[Network]):
-    def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule, monitor: Monitor) -> None:
-        self.best, self.objective, self.schedule, self.monitor = network, objective, schedule, monitor
+def train_together(runs: Sequence["Run[Any]"], monitor: Monitor, threaded: bool = True) -> None:
+    """Train networks that share their rows, which the last in training renews. One with fewer rounds joins later."""
+    rounds, index, overrun = max(run.schedule.rounds for run in runs), 0, 0.0
+    while index < rounds and not monitor.is_late() and not all(run.has_stopped for run in runs):
+        active = [run for run in runs if not run.has_stopped and run.schedule.rounds >= rounds - index]
+        if not active:
+            index += 1
+            continue
+        began, last = time.perf_counter(), active[-1]
+        with torch.no_grad():
+            last.objective.renew_rows(last.average, index, math.ceil(last.schedule.steps / last.schedule.rounds))
+        # Under a deadline rounds merge, so that the steps get at least twice the time that is spent between them.
+        overhead, left = time.perf_counter() - began + overrun, monitor.seconds_left()
+        end = index + min(int(2 * overhead / max(left, 1e-9) * (rounds - index)) + 1, rounds - index)
+        stage = monitor.stage(index / rounds, end / rounds)
+        stage.share_among(
+            [partial(run.train_until, 1 - (rounds - end) / run.schedule.rounds) for run in active],
+            [run.cost for run in active],
+            count_workers(len(active), last.latest[0].device) if threaded else 1,
+        )
+        index, overrun = end, max(-stage.seconds_left(), 0.0)
+
+
+class Run[Network: nn.Module]:
+    """One network's training. `network` holds the best weights so far."""
+
+    def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule) -> None:
+        self.best, self.objective, self.schedule = network, objective, schedule
         self.learner, self.average = copy.deepcopy(network), copy.deepcopy(network)
         self.latest: list[Tensor] = list(self.learner.parameters())
         self.averages: list[Tensor] = list(self.average.parameters())
         self.optimizer = Soap(self.latest, schedule.weight_decay, schedule.longest_rotated_side)
-        self.started = time.perf_counter()
+        self.cost = sum(parameter.numel() for parameter in self.latest) * schedule.steps / schedule.rounds
+        self.done, self.stale_rounds = 0.0, 0
+        self.graph: CudaGraph | None = None
 
-    def run(self) -> int:
-        schedule, stale = self.schedule, 0
-        for index in range(schedule.rounds):
-            end = (index + 1) / schedule.rounds
-            if self._done() >= end:
-                continue
-            with torch.no_grad():
-                self.objective.begin_round(self.average, index, schedule.steps // schedule.rounds + 2)
-            while self._done() < end:
-                self._step()
-            stale = 0 if self._keep_if_better() else stale + 1
-            if stale >= schedule.patience * max(1, schedule.rounds // 10):
+    @property
+    def has_stopped(self) -> bool:
+        return self.stale_rounds >= self.schedule.patience * max(1, self.schedule.rounds // 10)
+
+    def train_until(self, end: float, monitor: Monitor) -> None:
+        """One round, up to this share of the schedule. Under a deadline it passes faster, and so still ends."""
+        start, seconds = self.done, monitor.seconds_left()
+        if seconds <= 0:
+            return
+        steps = max(1, round(self.schedule.steps * (end - start)))
+        with torch.no_grad():
+            batches = self.objective.begin_round(self.average, steps)
+        for step in range(steps):
+            share = max(step / steps, 0.0 if monitor.deadline is None else 1 - monitor.seconds_left() / seconds)
+            if share >= 1:
                 break
-        return self.optimizer.steps
+            self._step(next(batches), start + (end - start) * share)
+            monitor.report(share)
+        self.done, self.stale_rounds = end, 0 if self._keep_if_better() else self.stale_rounds + 1
 
-    def _done(self) -> float:
-        """The share of the schedule that has passed. Under a deadline it passes faster, and so still ends."""
-        done = self.optimizer.steps / self.schedule.steps
-        if self.monitor.deadline is None:
-            return done
-        return max(done, (time.perf_counter() - self.started) / max(self.monitor.deadline - self.started, 1e-9))
-
-    def _step(self) -> None:
-        done, steps = min(self._done(), 1.0), self.optimizer.steps + 1
-        self.objective.backpropagate(self.learner)
+    def _step(self, batch: Sequence[Tensor], done: float) -> None:
+        if not self.graph and self.latest[0].device.type == "cuda" and self.optimizer.has_bases:
+            self.graph = CudaGraph(self._find_direction, batch)
+        (self.graph or self._find_direction)(batch)
+        steps = self.optimizer.steps + 1
         rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / DECAYING_SHARE + FINAL_RATE)
-        self.optimizer.step(self.schedule.learning_rate * rate)
+        self.optimizer.move(self.schedule.learning_rate * rate)
         with torch.no_grad():
             torch._foreach_lerp_(self.averages, self.latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
-        self.monitor.report(done)
+
+    def _find_direction(self, batch: Sequence[Tensor]) -> None:
+        self.objective.backpropagate(self.learner, batch)
+        self.optimizer.find_direction()
 
     @torch.no_grad()
     def _keep_if_better(self) -> bool:
@@ -120,6 +186,6 @@ class _Run(Generic[Network]):
                 "Training failed: the loss is not finite. Try another seed, and report the table's shape if it recurs."
             )
         better = loss <= to_beat + self.schedule.tolerance
-        for best, average in zip(self.best.parameters(), self.average.parameters(), strict=True):
-            best[better] = average[better]
+        for best, average in zip(self.best.parameters(), self.averages, strict=True):
+            best.copy_(average.where(better.view(-1, *[1] * (best.ndim - 1)), best))
         return bool(better.float().mean() > 0.25)

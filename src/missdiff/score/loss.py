@@ -1,12 +1,13 @@
 """Masked denoising score matching (Ouyang, Xie, Li and Cheng, arXiv 2307.00467)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.layout import Cells
 from missdiff.score.network import ScoreNetwork
@@ -70,20 +71,22 @@ class ScoreObjective:
         rows = split.held_out[0].repeat(math.ceil(count / split.held_out.shape[1]))[:count]
         self.held_out = [self._batch(part) for part in rows.split(batch)]
 
-    def begin_round(self, network: ScoreNetwork, index: int, steps: int) -> None:
-        pool = self.split.training
-        self.rows = iter(pool[0, positions[0]] for positions in self.split.batches(pool, steps, self.batch_size))
+    def renew_rows(self, network: ScoreNetwork, index: int, steps: int) -> None:
+        """The rows never change."""
 
-    def training_loss(self, network: ScoreNetwork) -> Tensor:
-        return self._loss(network, self._batch(next(self.rows)))
+    def begin_round(self, network: ScoreNetwork, steps: int) -> Iterator[NoisyBatch]:
+        pool, size = self.split.training, self.batch_size
+        rows = pool[0, self.split.batches(pool, steps, size).flatten()]
+        for together in map(self._batch, rows.split(size * batch_factor(pool.device))):
+            yield from map(NoisyBatch, *(part.split(size, -1) for part in together))
 
-    def backpropagate(self, network: ScoreNetwork) -> None:
-        torch.autograd.backward(self.training_loss(network).sum())
+    def backpropagate(self, network: ScoreNetwork, batch: Sequence[Tensor]) -> None:
+        torch.autograd.backward(self.loss(network, NoisyBatch(*batch)).sum())
 
     def held_out_loss(self, network: ScoreNetwork) -> Tensor:
-        return torch.stack([self._loss(network, batch) for batch in self.held_out]).mean(0)
+        return torch.stack([self.loss(network, batch) for batch in self.held_out]).mean(0)
 
-    def _loss(self, network: ScoreNetwork, batch: NoisyBatch) -> Tensor:
+    def loss(self, network: ScoreNetwork, batch: NoisyBatch) -> Tensor:
         return masked_loss(network(batch.noisy, batch.noise), batch)[None] / len(self.seen)
 
     def _batch(self, rows: Tensor) -> NoisyBatch:
