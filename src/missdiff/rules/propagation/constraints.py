@@ -116,6 +116,24 @@ class Constraints:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
         return variable not in self._lattices
 
+    def arranged(self, order: Sequence[int], tier: Floats) -> list[int]:
+        """The drawing order, changed as the rules need. Variables of one `tier` are observed about as often."""
+        order = list(order)
+        # A part that is drawn after its total is merely what is left over, and would lose its point masses. A formula's
+        # result waits even for inputs that are observed less often, since few inputs would fit it.
+        results = {result for result, _ in self.formulas()}
+        for total, parts in self.sums():
+            last = max(order.index(part) for part in parts)
+            if order.index(total) < last and (total in results or tier[total] == tier[order[last]]):
+                order.remove(total)
+                order.insert(last, total)
+        # Blank dependents weigh on a gate's flag, which then settles the columns that it tests.
+        for flag, gate in self.flags.items():
+            if (first := min(map(order.index, gate.filters), default=len(order))) < order.index(flag):
+                order.remove(flag)
+                order.insert(first, flag)
+        return order
+
     def sums(self) -> Iterator[tuple[int, list[int]]]:
         """Each total with its parts: the formulas, and the equations in which one variable stands against several."""
         yield from self.formulas()
