@@ -16,15 +16,15 @@ from missdiff.schema.table import Schema
 
 @contextmanager
 def open_report(job: Job, path: Path | None) -> Iterator[Callable[..., None]]:
-    """Check before any work that a report can be written. Yields a function with the arguments of `report`."""
+    """Check before any work that a report can be written. Yields a function that passes its arguments to `make`."""
     if path is None:
         yield lambda *_, **__: None
         return
     # These are slow to import.
     from missdiff.evaluation.report import Report, report
 
-    def write(*tables: Any, **options: Any) -> None:
-        result = report(*tables, **options)
+    def write(*tables: Any, make: Callable[..., Report] = report, **options: Any) -> None:
+        result = make(*tables, **options)
         result.save(scratch)
         job.console.say(result.verdict.headline)
 
@@ -34,12 +34,12 @@ def open_report(job: Job, path: Path | None) -> Iterator[Callable[..., None]]:
     job.console.say(f"Wrote the report to {path}.")
 
 
-def check_target(job: Job, source: Source, target: str | None) -> None:
-    """Refuse before training a target that the report could not predict."""
-    if target:
-        from missdiff.evaluation.encoding import Encoding
+def check_questions(job: Job, source: Source, asked: dict[str, str | None]) -> None:
+    """Refuse before training a `target` that the report could not predict, or a `formula` that it could not fit."""
+    if any(asked.values()):
+        from missdiff.evaluation.report import check_questions as check
 
-        Encoding(source.sample, job.kinds(source)).index_of(target, "--target")
+        check(source.sample, {"columns": job.kinds(source), **job.declared.arguments()}, **asked)
 
 
 def report_on(

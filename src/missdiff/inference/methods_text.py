@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff._version import __version__
-from missdiff.inference.delta_adjustment import Shift
-from missdiff.inference.steps import accounts_of
+from missdiff.inference.account import Account
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 from missdiff.wording import counted
@@ -57,14 +56,22 @@ class Tally(NamedTuple):
 
 
 def methods_text(
-    learned: "FittedState", settings: Settings, tally: Tally, seed: int, shifts: Sequence[Shift], done: Collection[str]
+    learned: "FittedState",
+    settings: Settings,
+    tally: Tally,
+    seed: int,
+    accounts: Sequence[Account],
+    done: Collection[str],
 ) -> str:
     """`done` holds the keys of those sentences above that the analyses so far have made true."""
     columns, rules = learned.schema.descriptions(), learned.structure.rule_texts()
-    used, unused = (_in_words([c.name for c in columns if c.modelled == modelled]) for modelled in (True, False))
+    # The key of a group is not modelled, but it makes the clusters.
+    is_used = {
+        c.name: c.modelled or (learned.by_person and at == learned.schema.person) for at, c in enumerate(columns)
+    }
+    used, unused = (_in_words([name for name in is_used if is_used[name] == wanted]) for wanted in (True, False))
     effort = f", effort {settings.effort:g}" * (settings.effort != 1)
     limit = f", training limited to {settings.max_seconds:g} seconds" if settings.max_seconds else ""
-    accounts = accounts_of(learned, shifts)
     departures = " and ".join(clause for account in accounts for clause in account.departures)
     exceptions = f", except in up to {counted(tally.broken, 'row')} of an imputed data set" * bool(tally.broken)
     sentences = [
@@ -111,7 +118,7 @@ def _missing_text(learned: "FittedState", tally: Tally) -> list[str]:
 def _lifted_text(learned: "FittedState") -> list[str]:
     variables = learned.structure.variables
     return [
-        f"Since {', '.join(variables[j].name for j in gate.dependents)} was never observed at some levels of "
-        f"{variables[gate.filters[0]].name}, each imputation drew it there as at another level, chosen at random"
+        f"Since {', '.join(variables[j].name for j in gate.dependents)} was never, or hardly ever, observed at "
+        f"some levels of {variables[gate.filters[0]].name}, each imputation drew it there as at another level"
         for gate in learned.structure.lifted
     ]

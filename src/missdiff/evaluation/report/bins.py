@@ -67,12 +67,20 @@ def make_bins(schema: Schema, index: int, column: Floats, people: Indices, most:
     return Bins([*(_spell(schema, index, level) for level in levels), OTHER], ordered, levels=tuple(levels))
 
 
-def _ranges(schema: Schema, index: int, column: Floats, people: Indices, most: int) -> Bins:
+def usual_range(column: Floats, people: Indices, rare: int) -> tuple[float, float]:
+    """Inside both the outer 1% of the values and the `rare` most extreme people."""
     observed = pd.Series(column, index=people).dropna()
     lows, highs = map(observed.groupby(level=0).agg, ("min", "max"))
-    low = max(lows.nsmallest(schema.rare).max(), observed.quantile(_TAIL))
-    high = min(highs.nlargest(schema.rare).min(), observed.quantile(1 - _TAIL))
-    if len(lows) < 2 * schema.rare or low > high:
+    return (
+        max(lows.nsmallest(rare).max(), observed.quantile(_TAIL)),
+        min(highs.nlargest(rare).min(), observed.quantile(1 - _TAIL)),
+    )
+
+
+def _ranges(schema: Schema, index: int, column: Floats, people: Indices, most: int) -> Bins:
+    observed = pd.Series(column, index=people).dropna()
+    low, high = usual_range(column, people, schema.rare)
+    if observed.index.nunique() < 2 * schema.rare or low > high:
         return Bins(["any value"], ordered=True)
     if low == high:
         return Bins([_spell(schema, index, low), OTHER], ordered=False, levels=(low,))

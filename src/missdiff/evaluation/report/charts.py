@@ -1,38 +1,43 @@
-"""A report's figures, drawn from its numbers. Their look is set on each, and not in Matplotlib's global settings."""
+"""A report's figures, drawn from its numbers."""
 
-import base64
-import io
 import math
-import unicodedata
-import warnings
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.font_manager import get_font_names
-from matplotlib.ticker import MaxNLocator
 
 from missdiff.evaluation.disclosure import Disclosure
+from missdiff.evaluation.report.canvas import (
+    ALERT,
+    CARD,
+    FAINT,
+    FILLED,
+    HALF,
+    INK,
+    MADE,
+    REAL,
+    RULE,
+    label_axis,
+    new_axes,
+    percent_axis,
+    plain,
+    room_for,
+    shorten,
+)
+from missdiff.evaluation.report.coefficients import Z_95, ComparedAnalysis
 from missdiff.evaluation.report.contents import Contents
-from missdiff.evaluation.report.imputed import Calibration
+from missdiff.evaluation.report.groups import Course
+from missdiff.evaluation.report.imputed import MOST_COPIES_SHOWN, Calibration
 from missdiff.evaluation.report.margins import Margin, Pair
 from missdiff.evaluation.report.missingness import Gaps
+from missdiff.inference.diagnostics import Trace
 from missdiff.wording import percent
 
 MOST_COLUMN_CHARTS = 100
-_MOST_GAP_BARS = 25
-_CARD, _HALF = 3.4, 5.2
-INK, FAINT, RULE = "#1f2933", "#5c6773", "#e3e7ec"
-REAL, MADE, FILLED, ALERT = "#b6bec9", "#1d64d8", "#0b8a72", "#d9730d"
-FONT_SIZE = 8.5
-_INCHES_PER_LETTER = 0.068
-_DOTS_PER_INCH = 168
-_FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
+_MOST_GAP_BARS = _MOST_TERMS = 25
 
 
 def plan_charts(contents: Contents) -> dict[str, Callable[[], Figure]]:
@@ -47,6 +52,13 @@ def plan_charts(contents: Contents) -> dict[str, Callable[[], Figure]]:
             charts[f"Synthetic: {margin.name}"] = partial(_margin, margin, ("real", "synthetic"), MADE)
         for pair in synthetic.pairs:
             charts[f"Pair: {pair.first} and {pair.second}"] = partial(_pair, pair)
+        if synthetic.analysis:
+            charts["Coefficients"] = partial(_coefficients, synthetic.analysis)
+        if groups := synthetic.groups:
+            for margin in groups.sizes:
+                charts[f"Groups: {margin.name}"] = partial(_margin, margin, ("real", "synthetic"), MADE)
+            for course in groups.courses:
+                charts[f"Course: {course.name}"] = partial(_course, course)
         if synthetic.disclosure:
             charts["Nearest records"] = partial(_distances, synthetic.disclosure)
             charts["Membership inference"] = partial(_attack, synthetic.disclosure)
@@ -55,6 +67,8 @@ def plan_charts(contents: Contents) -> dict[str, Callable[[], Figure]]:
             charts[f"Filled: {margin.name}"] = partial(_margin, margin, ("observed", "filled"), FILLED)
         if imputed.calibration and imputed.calibration.numbers:
             charts["Calibration"] = partial(_calibration, imputed.calibration)
+    for trace in contents.multiple.traces[:MOST_COLUMN_CHARTS] if contents.multiple else ():
+        charts[f"Trace: {trace.name}"] = partial(_trace, trace)
     return charts
 
 
@@ -67,7 +81,7 @@ def _gaps_by_column(gaps: Gaps, rows: int) -> Figure:
     columns = gaps.columns[:_MOST_GAP_BARS]
     names, at = [shorten(column.name, 24) for column in columns], range(len(columns))
     missing, inapplicable = np.array([(column.missing, column.not_applicable) for column in columns]).T / rows
-    figure, [axes] = new_axes(_HALF, 0.45 + 0.23 * len(columns), left=room_for(names), bottom=0.3, right=0.5)
+    figure, [axes] = new_axes(HALF, 0.45 + 0.23 * len(columns), left=room_for(names), bottom=0.3, right=0.5)
     axes.barh(at, missing, 0.68, color=ALERT, label="missing")
     axes.barh(at, inapplicable, 0.68, left=missing, color=REAL, label="not applicable")
     for place, share in enumerate(missing + inapplicable):
@@ -82,7 +96,7 @@ def _patterns(gaps: Gaps, rows: int) -> Figure:
     involved = {name for pattern in gaps.patterns for name in pattern.columns}
     columns = [column.name for column in gaps.columns if column.name in involved][:_MOST_GAP_BARS]
     names, count = [shorten(name, 24) for name in columns], len(gaps.patterns)
-    figure, [axes] = new_axes(_HALF, 0.6 + 0.23 * len(columns), left=room_for(names), bottom=0.45, right=0.05)
+    figure, [axes] = new_axes(HALF, 0.6 + 0.23 * len(columns), left=room_for(names), bottom=0.45, right=0.05)
     cells = [[name in pattern.columns for pattern in gaps.patterns] for name in columns]
     colours = LinearSegmentedColormap.from_list("gaps", [RULE, ALERT])
     axes.pcolormesh(cells, cmap=colours, vmin=0, vmax=1, edgecolor="white", linewidth=1.5)
@@ -99,10 +113,12 @@ def _margin(margin: Margin, roles: tuple[str, str], colour: str) -> Figure:
 
 
 def _upright_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure:
-    figure, [axes] = new_axes(_CARD, 2.0, left=0.47, bottom=0.27)
+    figure, [axes] = new_axes(CARD, 2.0, left=0.47, bottom=0.27)
     count = len(margin.groups)
     edges = np.arange(count + 1)
     axes.stairs(margin.real, edges, fill=True, color=REAL, alpha=0.75, linewidth=0, label=roles[0])
+    for shares in margin.by_copy:
+        axes.stairs(shares, edges, color=colour, linewidth=0.5, alpha=0.3)
     axes.stairs(margin.made, edges, color=colour, linewidth=1.6, label=roles[1])
     if margin.after_gaps:
         axes.plot(edges[1:] - 0.5, margin.after_gaps, "o", color=INK, markersize=2.8, label="with the same gaps")
@@ -119,7 +135,7 @@ def _upright_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure
 
 def _roundest_that_fit(labels: list[str]) -> slice:
     """Every n-th label, chosen so that an axis reads 20, 40, 60 and not 18, 38, 58."""
-    least = math.ceil((len(labels) + 1) * room_for(labels) / (_CARD - 0.5))
+    least = math.ceil((len(labels) + 1) * room_for(labels) / (CARD - 0.5))
     if least == 1:
         return slice(None)
     zeros = np.array([label[len(label.rstrip("0,")) :].count("0") for label in labels])
@@ -129,9 +145,11 @@ def _roundest_that_fit(labels: list[str]) -> slice:
 
 def _level_bars(margin: Margin, roles: tuple[str, str], colour: str) -> Figure:
     labels, at = [shorten(text, 21) for text in margin.groups], np.arange(len(margin.groups))
-    figure, [axes] = new_axes(_CARD, max(2.0, 0.4 + 0.145 * len(at)), left=room_for(labels), bottom=0.27, right=0.2)
+    figure, [axes] = new_axes(CARD, max(2.0, 0.4 + 0.145 * len(at)), left=room_for(labels), bottom=0.27, right=0.2)
     axes.barh(at, margin.real, 0.78, color=REAL, alpha=0.75, label=roles[0])
     axes.barh(at, margin.made, 0.3, color=colour, label=roles[1])
+    for shares in margin.by_copy:
+        axes.plot(shares, at, "|", color=INK, markersize=7, markeredgewidth=0.5, alpha=0.35)
     if margin.after_gaps:
         axes.plot(margin.after_gaps, at, "o", color=INK, markersize=3.2, label="with the same gaps")
     label_axis(axes.yaxis, at.tolist(), labels, fontsize=8)
@@ -147,7 +165,7 @@ def _pair(pair: Pair) -> Figure:
     slanted = len(across) * room_for(across) > 2.2
     bottom = 0.22 + (0.7 * room_for(across) if slanted else 0.2)
     figure, sides = new_axes(
-        _HALF, 1.95 + bottom, left=room_for(down) + 0.25, bottom=bottom, right=0.05, top=0.25, columns=2, wspace=0.07
+        HALF, 1.95 + bottom, left=room_for(down) + 0.25, bottom=bottom, right=0.05, top=0.25, columns=2, wspace=0.07
     )
     scale = PowerNorm(0.5, 0, max(np.max(pair.real), np.max(pair.made)))
     colours = LinearSegmentedColormap.from_list("shares", ["#f5f7fa", "#7fb0f5", "#0c2f6b"])
@@ -164,7 +182,7 @@ def _pair(pair: Pair) -> Figure:
 
 
 def _curve_axes(across: str, up: str) -> tuple[Figure, Axes]:
-    figure, [axes] = new_axes(_HALF, 2.9, left=0.72, bottom=0.5, right=0.25)
+    figure, [axes] = new_axes(HALF, 2.9, left=0.72, bottom=0.5, right=0.25)
     axes.set_xlabel(across, **plain(color=FAINT))
     axes.set_ylabel(up, **plain(color=FAINT))
     axes.set_ylim(0, 1.01)
@@ -200,76 +218,44 @@ def _calibration(calibration: Calibration) -> Figure:
     return figure
 
 
-@cache
-def _fonts() -> list[str]:
-    """Matplotlib's own font has no Chinese, Japanese or Korean."""
-    installed = set(get_font_names())
-    return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
-
-
-def plain(**style: Any) -> dict[str, Any]:
-    """The properties of a text that is shown as it is typed: a $ starts no formula."""
-    return {"parse_math": False, "usetex": False, "fontfamily": _fonts(), "fontsize": FONT_SIZE, "color": INK} | style
-
-
-def shorten(text: str, most: int = 20) -> str:
-    """One line of printable characters. The middle goes, since labels that share a start differ at the end."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
-
-
-def room_for(texts: Sequence[str]) -> float:
-    """Inches for the longest of these labels. Measuring them would double the time to draw a figure."""
-    return 0.18 + _INCHES_PER_LETTER * max((sum(map(_width, text)) for text in texts), default=0)
-
-
-def _width(letter: str) -> float:
-    return 1.7 if unicodedata.east_asian_width(letter) == "W" else 1.25 if letter.isupper() else 1
-
-
-def new_axes(
-    width: float, height: float, *, left: float, bottom: float, right: float = 0.15, columns: int = 1, **grid: Any
-) -> tuple[Figure, list[Axes]]:
-    """A figure with axes side by side. All lengths are in inches."""
-    figure = Figure((width, height), facecolor="white")
-    figure.set_layout_engine("none")
-    margins = {"left": left / width, "right": 1 - right / width, "bottom": bottom / height}
-    grid = margins | {"top": 1 - grid.pop("top", 0.1) / height} | grid
-    all_axes = list(figure.subplots(1, columns, squeeze=False, gridspec_kw=grid)[0])
-    for axes in all_axes:
-        axes.set(facecolor="white", axisbelow=True)
-        axes.spines[:].set_visible(False)
-        axes.grid(False)
-        axes.tick_params(length=0, labelsize=FONT_SIZE - 0.5, labelcolor=FAINT)
-    return figure, all_axes
-
-
-def label_axis(axis: Axis, positions: Sequence[float], labels: Sequence[str], **style: Any) -> None:
-    axis.set_ticks(positions, labels, **plain(**style))
-
-
-def percent_axis(axis: Axis, ticks: int = 4) -> None:
-    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    axis.grid(True, color=RULE, linewidth=0.7)
-
-
-def add_heading(figure: Figure, title: str) -> Figure:
-    """Give a figure the title and the key that the page has as text, so that it can stand alone."""
-    figure.set_figheight(figure.get_figheight() + 0.6)
-    figure.set_layout_engine("constrained")
-    figure.suptitle(shorten(title, 60), **plain(fontsize=10, fontweight="bold"))
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    if handles:
-        figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=7, labelcolor=INK)
+def _coefficients(analysis: ComparedAnalysis) -> Figure:
+    """In real standard errors, so that terms of any unit share an axis."""
+    terms = sorted(analysis.terms, key=lambda term: not term.moved)[:_MOST_TERMS]
+    names, at = [shorten(term.name, 30) for term in terms], np.arange(len(terms))
+    figure, [axes] = new_axes(HALF, 0.65 + 0.23 * len(terms), left=room_for(names), bottom=0.45)
+    axes.barh(at, 2 * Z_95, 0.6, left=-Z_95, color=REAL, alpha=0.75, label="real")
+    for place, term in enumerate(terms):
+        margin, colour = Z_95 * term.synthetic.error / term.real.error, ALERT if term.moved else MADE
+        axes.plot([term.shift - margin, term.shift + margin], [place, place], color=colour, linewidth=1.6)
+        axes.plot(term.shift, place, "o", color=colour, markersize=4)
+    axes.axvline(0, color=FAINT, linewidth=0.6)
+    reach = max(5, 1.1 * np.nanmax(np.abs([0, *(term.shift for term in terms)])) + Z_95)
+    label_axis(axes.yaxis, at.tolist(), names)
+    axes.set(xlim=(-reach, reach), ylim=(len(terms) - 0.4, -0.6))
+    axes.set_xlabel("standard errors from the real estimate", **plain(color=FAINT, fontsize=8))
     return figure
 
 
-def data_address(figure: Figure) -> str:
-    """The figure as a PNG inside a URL. Pixels can hold neither a script nor anything that is not seen."""
-    png = io.BytesIO()
-    with warnings.catch_warnings():
-        # The page repeats each label as text, in the reader's fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure.savefig(png, format="png", dpi=_DOTS_PER_INCH, facecolor="white", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+def _course(course: Course) -> Figure:
+    figure, [axes] = new_axes(CARD, 1.9, left=0.62, bottom=0.42)
+    rows = np.arange(1, len(course.real) + 1)
+    axes.plot(rows, course.real, color=REAL, linewidth=3.5, label="real")
+    axes.plot(rows, course.synthetic, color=MADE, linewidth=1.6, label="synthetic")
+    axes.set_xlabel("row of the group", labelpad=2, **plain(color=FAINT, fontsize=8))
+    axes.locator_params("x", integer=True, nbins=6)
+    axes.locator_params("y", nbins=4)
+    axes.yaxis.set_major_formatter("{x:,.6g}")
+    axes.yaxis.grid(True, color=RULE, linewidth=0.7)
+    return figure
+
+
+def _trace(trace: Trace) -> Figure:
+    figure, [axes] = new_axes(CARD, 1.8, left=0.4, bottom=0.42)
+    chains = np.array(trace.chains)
+    steps = np.arange(1, chains.shape[1] + 1)
+    axes.axvspan(steps[len(steps) // 2], steps[-1], color=RULE, alpha=0.6, linewidth=0)
+    axes.plot(steps, chains[:MOST_COPIES_SHOWN].T, color=FILLED, linewidth=0.6, alpha=0.45)
+    axes.plot(steps, chains.mean(axis=0), color=INK, linewidth=1.6, label="mean of the chains")
+    axes.set_xlabel("iteration", labelpad=2, **plain(color=FAINT, fontsize=8))
+    axes.locator_params(integer=True, nbins=5)
+    return figure

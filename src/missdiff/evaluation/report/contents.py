@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from missdiff.evaluation.report.imputed import Imputed
 from missdiff.evaluation.report.missingness import Gaps
+from missdiff.evaluation.report.multiple import Multiple
 from missdiff.evaluation.report.synthetic import Synthetic
 
 
@@ -24,5 +25,6 @@ class Contents:
     left_out: dict[str, str]
     rare: int
     gaps: Gaps
-    synthetic: Synthetic | None
-    imputed: Imputed | None
+    synthetic: Synthetic | None = None
+    imputed: Imputed | None = None
+    multiple: Multiple | None = None

@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import os
 from dataclasses import asdict
 from functools import cached_property
@@ -12,6 +13,7 @@ from missdiff import wording
 from missdiff._version import __version__
 from missdiff.errors import MissDiffError, import_extra
 from missdiff.evaluation.report.contents import Contents
+from missdiff.evaluation.report.imputed import MOST_COPIES_SHOWN
 from missdiff.evaluation.report.margins import MOST_PAIRED_COLUMNS
 from missdiff.evaluation.report.synthetic_verdict import METRIC_NAMES
 from missdiff.evaluation.report.verdict import reach_verdict
@@ -62,16 +64,16 @@ class Report:
     def figures(self) -> dict[str, "Figure"]:
         """The Matplotlib figures, by name. Changing one does not change the page."""
         _require_extra()
-        from missdiff.evaluation.report import charts
+        from missdiff.evaluation.report import canvas, charts
 
-        return {name: charts.add_heading(draw(), name) for name, draw in charts.plan_charts(self.contents).items()}
+        return {name: canvas.add_heading(draw(), name) for name, draw in charts.plan_charts(self.contents).items()}
 
     @cached_property
     def _page(self) -> str:
         _require_extra()
         import jinja2
 
-        from missdiff.evaluation.report import charts
+        from missdiff.evaluation.report import canvas, charts
 
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("missdiff.evaluation.report"),
@@ -81,14 +83,15 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters |= {"percent": wording.percent, "counted": counted, "names": wording.names}
-        environment.filters |= {"thousands": "{:,}".format, "worst_first": charts.worst_first}
+        environment.filters |= {"thousands": "{:,}".format, "figure": _figure, "worst_first": charts.worst_first}
         return environment.get_template("page.html").render(
             vars(self.contents),
             verdict=self.verdict,
-            pictures={name: charts.data_address(draw()) for name, draw in charts.plan_charts(self.contents).items()},
+            pictures={name: canvas.data_address(draw()) for name, draw in charts.plan_charts(self.contents).items()},
             metric_names=METRIC_NAMES,
             statuses={finding.topic: finding.status for finding in self.verdict.findings},
             most_charts=charts.MOST_COLUMN_CHARTS,
+            most_copies=MOST_COPIES_SHOWN,
             most_paired=MOST_PAIRED_COLUMNS,
             version=__version__,
         )
@@ -102,6 +105,15 @@ class Report:
 
     def __repr__(self) -> str:
         return str(self.verdict)
+
+
+def _figure(number: float) -> str:
+    """Four significant digits, or a whole number.
+
+    >>> [_figure(number) for number in (0.01, 123.4, 12345.6, math.nan)]
+    ['0.01000', '123.4', '12,346', '–']
+    """
+    return "–" if math.isnan(number) else f"{number:,.0f}" if 999.95 <= abs(number) < 1e9 else f"{number:#.4g}"
 
 
 def _is_json(path: str | os.PathLike[str]) -> bool:

@@ -1,8 +1,9 @@
 """The numbers on an imputed table: what was filled, and how well such fills match cells that were hidden."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,10 @@ from missdiff.errors import MissDiffError
 from missdiff.evaluation.imputation import score_imputations
 from missdiff.evaluation.report.margins import Margin, compare_margins
 from missdiff.evaluation.report.original import OriginalTable, RuleCheck
-from missdiff.evaluation.report.second_fit import CellTrial, hide_some_cells, settled_kinds
+from missdiff.evaluation.report.second_fit import CellTrial, Imputer, hide_some_cells, settled_kinds
 from missdiff.schema.variable import Flags, Floats
 
-if TYPE_CHECKING:
-    from missdiff.model import MissDiff
-
+MOST_COPIES_SHOWN = 20
 # A file holds a number to about this precision, so a smaller difference is no change.
 _SAME = 1e-6
 _MANY_FILLS = 10
@@ -84,42 +83,56 @@ class Imputed:
     calibration: Calibration | None
 
 
-def judge_imputed(original: OriginalTable, imputed: pd.DataFrame, model: "MissDiff | None", point: bool) -> Imputed:
-    if len(imputed) != len(original.frame):
+def judge_imputed(
+    original: OriginalTable, copies: Sequence[pd.DataFrame], imputer: Imputer | None, point: bool = False
+) -> Imputed:
+    """Judge one imputed table, or several copies together. A count is that of the copy which has most."""
+    if len(copies[0]) != len(original.frame):
         raise MissDiffError(
-            f"The imputed table has {len(imputed):,} rows, but the table has {len(original.frame):,}. "
+            f"The imputed table has {len(copies[0]):,} rows, but the table has {len(original.frame):,}. "
             "Give the same rows in the same order."
         )
-    values = original.encoding.values(imputed, "imputed")
+    values = np.array([original.encoding.values(copy, "imputed") for copy in copies])
     was_gap = np.isnan(original.values)
-    filled = was_gap & ~np.isnan(values)
-    fills = np.where(filled, values, np.nan)
-    margins = compare_margins(original, replace(original.rows, values=fills))
-    has_fills = filled.sum(axis=0) > 0
-    trial = hide_some_cells(original, model, has_fills) if model is not None and has_fills.any() else None
+    fills = np.where(was_gap, values, np.nan)
+    filled = (~np.isnan(fills)).sum(axis=1)
+    has_fills = filled.any(axis=0)
+    trial = hide_some_cells(original, imputer, has_fills) if imputer and has_fills.any() else None
     answers = [j for gate in original.structure.gates for j in gate.blanks if has_fills[j]]
+    lost = was_gap & ~original.inapplicable
+    checks = zip(*(original.check_rules(copy, same_rows=True) for copy in values), strict=True)
     return Imputed(
-        filled=int(filled.sum()),
-        left=int(
-            (was_gap & np.isnan(values) & ~original.inapplicable & ~original.structure.inapplicable(values)).sum()
-        ),
-        changed=int((~was_gap & ~np.isclose(values, original.values, rtol=_SAME, atol=0)).sum()),
-        columns=sorted((margin for margin in margins if margin.cells), key=lambda margin: -margin.cells),
-        rules=original.check_rules(values, same_rows=True),
-        constant=[name for name, same in zip(original.names, _one_value(original, fills), strict=True) if same],
+        filled=int(filled.sum(axis=1).max()),
+        left=max(int((lost & np.isnan(copy) & ~original.structure.inapplicable(copy)).sum()) for copy in values),
+        changed=max(int((~was_gap & ~np.isclose(copy, original.values, _SAME, 0)).sum()) for copy in values),
+        columns=_compare_fills(original, fills),
+        rules=[max(by_copy, key=lambda check: check.broken) for by_copy in checks],
+        constant=list(compress(original.names, _one_value(original, np.vstack(list(fills)), len(copies)))),
         answers_filled=[original.names[j] for j in answers],
         boxes_ticked=[original.names[j] for j in answers if len(original.schema.variables[j].support) == 1],
         best_guesses=point,
-        refitted=model is not None,
+        refitted=imputer is not None,
         calibration=_calibrate(original, trial) if trial else None,
     )
 
 
-def _one_value(original: OriginalTable, fills: Floats) -> Flags:
+def _compare_fills(original: OriginalTable, fills: Floats) -> list[Margin]:
+    """The columns that have any, the most first. `fills` is (copies, rows, columns)."""
+    stacked = original.rows.take(np.tile(np.arange(fills.shape[1]), len(fills)))
+    margins = compare_margins(original, replace(stacked, values=fills.reshape(stacked.values.shape)))
+    if len(fills) > 1:
+        for j, (margin, bins) in enumerate(zip(margins, original.bins, strict=True)):
+            cells = math.ceil(margin.cells / len(fills))
+            by_copy = [bins.shares(copy[:, j])[: len(margin.groups)] for copy in fills if cells >= _MANY_FILLS]
+            margins[j] = replace(margin, cells=cells, by_copy=by_copy)
+    return sorted((margin for margin in margins if margin.cells), key=lambda margin: -margin.cells)
+
+
+def _one_value(original: OriginalTable, fills: Floats, copies: int) -> Flags:
     """Whether each column's fills are all the same, and of a value that most observed cells do not hold."""
     observed, filled = pd.DataFrame(original.values), pd.DataFrame(fills)
     unusual = (observed == filled.max()).sum() < observed.count() / 2
-    return np.asarray((filled.count() >= _MANY_FILLS) & (filled.nunique() == 1) & unusual)
+    return np.asarray((filled.count() >= _MANY_FILLS * copies) & (filled.nunique() == 1) & unusual)
 
 
 def _calibrate(original: OriginalTable, trial: CellTrial) -> Calibration | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -56,6 +56,7 @@ class Margin(_Errors):
         upright: Whether the groups lie along a number line.
         cells: How many made cells there are.
         after_gaps: The made shares among the cells that would have been observed, where those differ.
+        by_copy: The made shares in each copy of a multiple imputation.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Margin(_Errors):
     real: list[float]
     made: list[float]
     after_gaps: list[float] | None
+    by_copy: list[list[float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def compare_margins(original: OriginalTable, rows: PersonRows, amputed: Floats |
     fair = whole if amputed is None else np.where(np.isnan(amputed), np.nan, whole)
     errors = np.array([shape_errors(original.encoding.without_blanked(real), s, categorical) for s in (whole, fair)])
     shifts = shape_errors(whole, fair, categorical)
-    observed = holders(~np.isnan(real), original.people)
+    observed = original.holders
     errors[:, observed < _FEWEST_PEOPLE] = np.nan
     ratio = holders(~np.isnan(fair), rows.people) / observed
     limits = original.error_limit(lambda a, b: shape_errors(a, b, categorical), real, ratio)

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from missdiff.evaluation.encoding import Encoding
-from missdiff.evaluation.person_rows import PersonRows, count_people, one_row_each
-from missdiff.evaluation.report.bins import Bins, make_bins
+from missdiff.evaluation.person_rows import PersonRows, count_people, holders, one_row_each
+from missdiff.evaluation.report.bins import Bins, make_bins, usual_range
+from missdiff.groups.grouping import Grouping, Panel
 from missdiff.rules.blanks import Blanks
 from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Rule
 from missdiff.rules.structure import Structure
-from missdiff.schema.variable import Flags, Floats
+from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 
 _NUMBER_BINS, _LABEL_BINS = 30, 10
@@ -60,6 +62,29 @@ class OriginalTable:
             self.make_bins(index, _LABEL_BINS if variable.kind == "category" else _NUMBER_BINS)
             for index, variable in enumerate(self.schema.variables)
         ]
+
+    @cached_property
+    def grouping(self) -> Grouping | None:
+        """None if the rows are independent, or belong to people whom no key names."""
+        return Grouping.find(self.frame, self.schema, self.values, self.settings.group, self.settings.time)
+
+    @property
+    def time(self) -> int | None:
+        return self.grouping.time if self.grouping else None
+
+    @cached_property
+    def holders(self) -> Indices:
+        """For each column, how many people have a value."""
+        return holders(~np.isnan(self.values), self.people)
+
+    def arrange(self, table: pd.DataFrame, values: Floats) -> Panel:
+        assert self.grouping
+        return self.grouping.arrange(table, self.schema, values)
+
+    def usual_range(self, index: int) -> tuple[float, float]:
+        """Where a statistic cuts a number's outliers off. It is the whole range if little else varies."""
+        low, high = usual_range(self.values[:, index], self.people, self.schema.rare)
+        return (low, high) if low < high else (-np.inf, np.inf)
 
     def read(self, table: pd.DataFrame, role: str) -> PersonRows:
         return self.encoding.rows(table, self.structure, role)

@@ -5,10 +5,10 @@ The user's model learns from everything and is never touched, so asking for a re
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from missdiff.evaluation.disclosure import FEWEST_UNSEEN
 from missdiff.evaluation.hiding import hide_cells
 from missdiff.evaluation.person_rows import rows_of_some
 from missdiff.evaluation.report.original import OriginalTable
+from missdiff.inference.imputations import Copies, multiple_impute
 from missdiff.rules.parser import parse_gate, parse_rule
 from missdiff.rules.structure import Structure
 from missdiff.schema.headers import names_of
@@ -53,7 +54,13 @@ class CellTrial:
     truth: pd.DataFrame
     incomplete: pd.DataFrame
     draws: list[pd.DataFrame]
-    point: pd.DataFrame
+    point: pd.DataFrame | None
+
+
+# Learns a table, and gives the draws and any best guesses for its flagged rows.
+Imputer: TypeAlias = Callable[
+    [OriginalTable, pd.DataFrame, Flags, np.random.Generator], tuple[list[pd.DataFrame], pd.DataFrame | None]
+]
 
 
 def hold_out_rows(original: OriginalTable, model: "MissDiff", rows: int) -> RowTrial | None:
@@ -70,7 +77,7 @@ def hold_out_rows(original: OriginalTable, model: "MissDiff", rows: int) -> RowT
     )
 
 
-def hide_some_cells(original: OriginalTable, model: "MissDiff", columns: Flags) -> CellTrial | None:
+def hide_some_cells(original: OriginalTable, imputer: Imputer, columns: Flags) -> CellTrial | None:
     """Hide observed cells of the flagged `columns` at random, and fill them. None if no cell was hidden."""
     rng, frame = original.rng(), original.frame
     rate = min(_HIDDEN_SHARE, _MOST_HIDDEN / (~np.isnan(original.values[:, columns])).sum())
@@ -79,9 +86,26 @@ def hide_some_cells(original: OriginalTable, model: "MissDiff", columns: Flags) 
     changed = (incomplete.isna().to_numpy() & frame.notna().to_numpy()).any(axis=1)
     if not changed.any():
         return None
-    second, rows = _refit(original, model, incomplete, rng), incomplete[changed]
-    draws = [second.impute(rows, random_state=rng) for _ in range(_DRAWS)]
-    return CellTrial(frame[changed], rows, draws, second.impute(rows, point=True, random_state=rng))
+    return CellTrial(frame[changed], incomplete[changed], *imputer(original, incomplete, changed, rng))
+
+
+def impute_by_model(
+    model: "MissDiff", original: OriginalTable, table: pd.DataFrame, rows: Flags, rng: np.random.Generator
+) -> tuple[list[pd.DataFrame], pd.DataFrame]:
+    second = _refit(original, model, table, rng)
+    # A row is imputed from its whole group.
+    needed = np.isin(original.people, original.people[rows])
+    draws = [second.impute(table[needed], random_state=rng)[rows[needed]] for _ in range(_DRAWS)]
+    return draws, second.impute(table[needed], point=True, random_state=rng)[rows[needed]]
+
+
+def impute_like_copies(
+    copies: Copies, original: OriginalTable, table: pd.DataFrame, rows: Flags, rng: np.random.Generator
+) -> tuple[list[pd.DataFrame], None]:
+    options = {**copies._options, "columns": settled_kinds(original)}
+    with _as_second_fit():
+        again = multiple_impute(table, _DRAWS, random_state=rng, **options)
+    return [copy[rows] for copy in again], None
 
 
 def settled_kinds(original: OriginalTable) -> dict[str, str]:
@@ -97,11 +121,17 @@ def _refit(original: OriginalTable, model: "MissDiff", frame: pd.DataFrame, rng:
     second.columns, second.random_state = dict(settled_kinds(original).items()), rng
     if progress := model.progress:
         second.progress = lambda _, done, total: progress("Second fit, for the report", done, total)
+    with _as_second_fit():
+        return second.fit(frame)
+
+
+@contextmanager
+def _as_second_fit() -> Iterator[None]:
     with warnings.catch_warnings():
         # The first fit has said all that there is to say about the user's own table.
         warnings.simplefilter("ignore", MissDiffWarning)
         try:
-            return second.fit(frame)
+            yield
         except MissDiffError as error:
             raise MissDiffError(f"The report's second fit, on a part of the table, failed. {error}") from error
 

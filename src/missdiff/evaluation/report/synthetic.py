@@ -13,11 +13,15 @@ from missdiff.evaluation.comparison import Comparison, Utility
 from missdiff.evaluation.copies import find_replay, measure_copies
 from missdiff.evaluation.disclosure import FEWEST_UNSEEN, Disclosure, Measure, measure_disclosure
 from missdiff.evaluation.person_rows import count_people
+from missdiff.evaluation.report.coefficients import ComparedAnalysis, compare_coefficients
+from missdiff.evaluation.report.group_profiles import attack_groups
+from missdiff.evaluation.report.groups import Groups, compare_groups
 from missdiff.evaluation.report.margins import BlankShares, Margin, Pair, compare_blanks, compare_margins, compare_pairs
 from missdiff.evaluation.report.missingness import Gaps
 from missdiff.evaluation.report.near_rules import NearRule, check_near_rules
 from missdiff.evaluation.report.original import OriginalTable, RuleCheck
 from missdiff.evaluation.report.second_fit import hold_out_rows, settled_kinds
+from missdiff.evaluation.report.stated import StatedAnalysis
 from missdiff.privacy.identifiers import by_cardinality
 from missdiff.schema.column import Column, Guess
 from missdiff.schema.series import as_text
@@ -45,6 +49,7 @@ class Synthetic:
         identifiers_shown, rare_labels_shown: By column, how many of their cells hold a real one.
         unseen: Where real rows that training never saw came from: "holdout", "second fit", or None.
         disclosure: None if there were no such rows, or too few.
+        groups, group_disclosure: How rows belong together, and the same attack on whole groups. None for a flat table.
     """
 
     rows: int
@@ -60,6 +65,7 @@ class Synthetic:
     target: str | None
     utility: Utility | None
     utility_with_same_gaps: Utility | None
+    analysis: ComparedAnalysis | None
     rules: list[RuleCheck]
     near_rules: list[NearRule]
     copies: Measure
@@ -69,6 +75,8 @@ class Synthetic:
     rare_labels_shown: dict[str, int]
     unseen: str | None
     disclosure: Disclosure | None
+    groups: Groups | None
+    group_disclosure: Disclosure | None
 
 
 def judge_synthetic(
@@ -78,6 +86,7 @@ def judge_synthetic(
     model: "MissDiff | None",
     holdout: pd.DataFrame | None,
     target: Hashable | None,
+    stated: StatedAnalysis | None,
 ) -> Synthetic:
     compare = partial(
         Comparison,
@@ -100,10 +109,12 @@ def judge_synthetic(
     pairs, trend_error = compare_pairs(original, made, amputed)
 
     tested, unseen = comparison, None if holdout is None else "holdout"
+    tables = [original.frame, synthetic, *([] if holdout is None else [holdout])]
     if holdout is None and model is not None:
         unseen = "second fit"
         if trial := hold_out_rows(original, model, len(synthetic)):
             tested = compare(trial.training, trial.synthetic, holdout=trial.holdout)
+            tables = [trial.training, trial.synthetic, trial.holdout]
     disclosure = None
     if tested.holdout is not None and count_people(tested.rows["holdout"].people) >= FEWEST_UNSEEN:
         disclosure = measure_disclosure(tested, original.seed)
@@ -126,6 +137,7 @@ def judge_synthetic(
         target=None if target is None else str(target),
         utility=None if target is None else tested.utility(target, as_delivered=True),
         utility_with_same_gaps=tested.utility(target) if target is not None and tested.gains_gaps else None,
+        analysis=compare_coefficients(stated, synthetic, made, amputed) if stated else None,
         rules=original.check_rules(made.values),
         near_rules=check_near_rules(original, made),
         copies=measure_copies(original.rows, made, unseen_rows),
@@ -135,6 +147,8 @@ def judge_synthetic(
         rare_labels_shown=rare_labels,
         unseen=unseen,
         disclosure=disclosure,
+        groups=compare_groups(original, synthetic, made.values, amputed),
+        group_disclosure=attack_groups(original, tables) if disclosure else None,
     )
 
 

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from missdiff.evaluation.disclosure import Disclosure
 from missdiff.evaluation.report.findings import Finding, Status, grade, rule_findings, worst
+from missdiff.evaluation.report.groups_verdict import group_findings
 from missdiff.evaluation.report.synthetic import Synthetic
 from missdiff.wording import counted, names, percent
 
@@ -21,11 +23,12 @@ _RISK_HEADLINES = {
     "Partial copies": "They may copy real rows, so share them with care.",
     "Too alike": "They may copy real rows, so share them with care.",
     "Disclosure": "They hint at who was in the real table, so share them with care.",
+    "Group disclosure": "They hint at who was in the real table, so share them with care.",
 }
 _EASE = {"good": "can hardly", "caution": "can often", "problem": "can easily"}
 
 
-def judge(synthetic: Synthetic, real_people: int) -> tuple[str, list[Finding]]:
+def judge(synthetic: Synthetic, real_rows: int, real_people: int) -> tuple[str, list[Finding]]:
     """The headline, and the findings on likeness and on risk."""
     people = min(real_people, synthetic.people)
     likeness = [
@@ -33,10 +36,14 @@ def judge(synthetic: Synthetic, real_people: int) -> tuple[str, list[Finding]]:
         *_blanks(synthetic),
         *(_unless_too_few(finding, synthetic.detection_people) for finding in _detection(synthetic)),
         *(_unless_too_few(finding, people) for finding in _utility(synthetic, people)),
+        *(_unless_too_few(finding, people) for finding in _analysis(synthetic)),
         *rule_findings(synthetic.rules, "Rules", "synthetic"),
         *_near_rules(synthetic),
+        *_groups(synthetic, real_rows),
     ]
     risk = [*_copies(synthetic, real_people), *_withheld(synthetic), _disclosure(synthetic)]
+    if synthetic.group_disclosure:
+        risk.append(_attack("Group disclosure", synthetic.group_disclosure, "group"))
     if worst(risk) == "problem":
         return "Do not share these synthetic rows: they give away real data.", likeness + risk
     headline = f"The synthetic rows {_likeness_headline(synthetic, likeness)}. {_risk_headline(synthetic, risk)}"
@@ -102,7 +109,7 @@ def _blanks(synthetic: Synthetic) -> Iterator[Finding]:
 
 def _detection(synthetic: Synthetic) -> Iterator[Finding]:
     def judged(auc: float) -> tuple[Status, str]:
-        status = grade(auc - 2 * _auc_error(synthetic.detection_people), 0.6, 0.85)
+        status = _detection_status(auc, synthetic.detection_people)
         return status, f"a classifier {_EASE[status]} tell synthetic rows from real ones (AUC {auc:.2f}"
 
     status, text = judged(synthetic.detection)
@@ -119,6 +126,10 @@ def _detection(synthetic: Synthetic) -> Iterator[Finding]:
     yield Finding("Detection", status, text)
     if _too_alike(synthetic) is None:
         yield Finding("Same gaps", second, f"Once they are given gaps like the real ones, {second_text}).")
+
+
+def _detection_status(auc: float, people: int) -> Status:
+    return grade(auc - 2 * _auc_error(people), 0.6, 0.85)
 
 
 def _too_alike(synthetic: Synthetic) -> float | None:
@@ -144,6 +155,28 @@ def _utility(synthetic: Synthetic, people: int) -> Iterator[Finding]:
     yield Finding("Utility", grade(utility.real - utility.synthetic - 2 * _auc_error(people), 0.03, 0.15), text)
 
 
+def _analysis(synthetic: Synthetic) -> Iterator[Finding]:
+    if not (analysis := synthetic.analysis):
+        return
+    terms = [term for term in analysis.terms if not math.isnan(term.synthetic.estimate)]
+    sentences, status = list[str](), grade(len(analysis.terms) - len(terms), 0, math.inf)
+    if moved := sorted((term for term in terms if term.moved), key=lambda term: -term.z):
+        first, status = moved[0], "problem" if any(term.is_gross for term in moved) else "caution"
+        sentences.append(
+            f"{len(moved)} of {counted(len(terms), 'coefficient')} moved beyond chance: "
+            f"{names([term.name for term in moved])}. That of {first.name} is {first.synthetic.estimate:.3g} in the "
+            f"synthetic rows and {first.real.estimate:.3g} in the real ones, "
+            f"{abs(first.shift):.1f} standard errors away."
+        )
+    elif terms:
+        sentences.append(f"{_matching(len(terms), len(terms), 'coefficient')} the real table's, within chance.")
+    if lost := [term.name for term in analysis.terms if math.isnan(term.synthetic.estimate)]:
+        sentences.append(f"The synthetic rows cannot estimate {names(lost)}.")
+    if biased := [term.name for term in terms if term.explained_by_gaps]:
+        sentences.append(f"That is with the same gaps for {names(biased)}, which the real complete rows may bias.")
+    yield Finding("Analysis", status, " ".join(sentences))
+
+
 def _near_rules(synthetic: Synthetic) -> Iterator[Finding]:
     if not (rules := synthetic.near_rules):
         return
@@ -156,6 +189,20 @@ def _near_rules(synthetic: Synthetic) -> Iterator[Finding]:
         )
         text += f" {counted(broken - 1, 'other such relation')} too." * (broken > 1)
     yield Finding("Near rules", grade(rules[0].excess, 0, 0.5), text)
+
+
+def _groups(synthetic: Synthetic, real_rows: int) -> Iterator[Finding]:
+    if not (groups := synthetic.groups):
+        return
+    count = min(groups.real, groups.synthetic)
+    findings = list(group_findings(groups, real_rows, synthetic.rows))
+    if groups.detection is not None:
+        status = _detection_status(groups.detection, count)
+        text = f"A classifier {_EASE[status]} tell synthetic groups from real ones (AUC {groups.detection:.2f})."
+        findings.append(Finding("Whole groups", status, text))
+    for finding in findings:
+        is_exact = groups.key is None or finding.topic == "Constants"
+        yield finding if is_exact else _unless_too_few(finding, count, "groups")
 
 
 def _copies(synthetic: Synthetic, real_people: int) -> Iterator[Finding]:
@@ -194,8 +241,12 @@ def _disclosure(synthetic: Synthetic) -> Finding:
         reason = "It takes real rows that the model never saw, and "
         reason += "there are too few." if synthetic.unseen else "none were given."
         return Finding("Disclosure", "not measured", f"The risk was not measured. {reason}")
+    return _attack("Disclosure", disclosure, "row")
+
+
+def _attack(topic: str, disclosure: Disclosure, unit: str) -> Finding:
     auc = f"AUC {disclosure.membership_auc.value:.2f}"
-    nearer = f"{percent(disclosure.nearer_to_training.value)} of synthetic rows lie nearer to one of them"
+    nearer = f"{percent(disclosure.nearer_to_training.value)} of synthetic {unit}s lie nearer to one of them"
     status: Status = "problem" if disclosure.severe else "caution" if disclosure.flagged else "good"
     outcome = {
         "good": "do not stand out beyond chance"
@@ -205,10 +256,10 @@ def _disclosure(synthetic: Synthetic) -> Finding:
         "problem": "can be picked out",
     }[status]
     text = (
-        f"Training rows {outcome}: {nearer} than to an unseen row (ideally 50%), and a membership attack "
+        f"Training {unit}s {outcome}: {nearer} than to an unseen {unit} (ideally 50%), and a membership attack "
         f"scores {auc} (ideally 0.50)."
     )
-    return _unless_too_few(Finding("Disclosure", status, text), disclosure.unseen_people, "unseen people")
+    return _unless_too_few(Finding(topic, status, text), disclosure.unseen_people, "unseen people")
 
 
 def _unless_too_few(finding: Finding, people: int, who: str = "people") -> Finding:

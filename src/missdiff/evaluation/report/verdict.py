@@ -8,6 +8,7 @@ from missdiff.evaluation.report.contents import Contents
 from missdiff.evaluation.report.findings import Finding, Status, grade, rule_findings, worst
 from missdiff.evaluation.report.imputed import Calibration, Imputed
 from missdiff.evaluation.report.missingness import Gaps
+from missdiff.evaluation.report.multiple_verdict import judge_copies
 from missdiff.evaluation.report.synthetic_verdict import judge
 from missdiff.wording import counted, names, percent
 
@@ -34,13 +35,19 @@ class Verdict:
 def reach_verdict(contents: Contents) -> Verdict:
     sentences, findings = [], []
     if synthetic := contents.synthetic:
-        headline, reasons = judge(synthetic, contents.people)
+        headline, reasons = judge(synthetic, contents.rows, contents.people)
         sentences.append(headline)
         findings += reasons
     if imputed := contents.imputed:
         fills = list(_fills(imputed, contents.gaps))
-        sentences.append(_FILL_HEADLINES[worst(fills)] if imputed.filled or imputed.changed else "No gap was filled.")
-        findings += fills
+        headline, reasons = (
+            _FILL_HEADLINES[worst(fills)] if imputed.filled or imputed.changed else "No gap was filled.",
+            [],
+        )
+        if contents.multiple:
+            headline, reasons = judge_copies(contents.multiple, fills)
+        sentences.append(headline)
+        findings += fills + reasons
     findings.append(_gaps(contents))
     return Verdict(" ".join(sentences) or _gaps_headline(contents.gaps, contents.rows), worst(findings), findings)
 
@@ -90,7 +97,7 @@ def _fills(imputed: Imputed, gaps: Gaps) -> Iterator[Finding]:
     yield from rule_findings(imputed.rules, "Rules in fills", "filled")
 
     if imputed.calibration is None:
-        reason = "too few cells are observed" if imputed.refitted else "the model was not given"
+        reason = "too few cells are observed" if imputed.refitted else "there was none"
         text = f"Not measured. It takes a second fit with some cells hidden, and {reason}."
         yield Finding("Calibration", "not measured", text)
     else:
