@@ -129,6 +129,18 @@ def test_a_report_judges_the_output_and_does_not_change_it(missdiff, patients, c
         assert found["gaps"]["missing"] == cells(patients).isna().sum().sum()
 
 
+def test_a_report_on_copies(missdiff, patients):
+    missdiff("impute", patients, "-o", "long.csv", "-m", 3, "--report", "r.json", "--effort", 0.05)
+    found = json.loads(Path("r.json").read_text())
+    assert found["multiple"]["m"] == 3 and found["imputed"]["calibration"]
+
+
+def test_a_report_compares_a_formula(missdiff, patients):
+    missdiff("report", patients, "--synthetic", patients, "--formula", "height ~ sex", "-o", "r.json")
+    terms = json.loads(Path("r.json").read_text())["synthetic"]["analysis"]["terms"]
+    assert [term["shift"] for term in terms] == [0, 0]
+
+
 def test_inspect(missdiff, patients):
     found = json.loads(missdiff("inspect", patients, "--json", "--column", "ward=ignore").out)
     gaps = cells(patients).isna()

@@ -28,6 +28,8 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and reso
         ("impute data.csv -o out.csv --report absent/r.json", "Cannot write absent/r.json"),
         ("synthesize data.csv -o out.csv --report r.pdf", "End the name with .html"),
         ("synthesize data.csv -o out.csv --report r.json --target hieght", "height"),
+        ("synthesize data.csv -o out.csv --report r.json --formula hieght~sex", "Did you mean 'height'"),
+        ("synthesize data.csv -o out.csv --formula height~sex", "Add --report"),
         ("fit data.csv -o absent/model", "Cannot write absent/model"),
         ("fit data.csv -o out.csv", "a name for a table"),
         ("sample absent -o out.csv", "absent"),

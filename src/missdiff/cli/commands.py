@@ -14,6 +14,8 @@ from missdiff._version import __version__
 from missdiff.cli.console import open_console, printable
 from missdiff.cli.options import (
     Data,
+    Family,
+    Formula,
     Gaps,
     Given,
     OtherTable,
@@ -101,6 +103,8 @@ def synthesize(
     gaps: Gaps = False,
     report: ReportFile = None,
     target: Target = None,
+    formula: Formula = None,
+    family: Family = None,
     running: Running,
     reading: Reading,
     declared: SchemaOptions,
@@ -111,7 +115,18 @@ def synthesize(
     from missdiff.cli import sampling
 
     with _job(running, reading, declared, training, writing) as job:
-        sampling.synthesize(job, locate(data), locate(output, STDOUT), rows, given or (), gaps, report, target)
+        sampling.synthesize(
+            job,
+            locate(data),
+            locate(output, STDOUT),
+            rows,
+            given or (),
+            gaps,
+            report,
+            target=target,
+            formula=formula,
+            family=family,
+        )
 
 
 @app.command()
@@ -139,12 +154,12 @@ def impute(
     """Write a table with its gaps filled and every other cell as it was."""
     from missdiff.cli import imputing
 
-    for name, given in {"--point": point, "--mark": mark, "--model": model, "--report": report}.items():
+    for name, given in {"--point": point, "--mark": mark, "--model": model}.items():
         if copies and given:
             raise MissDiffError(f"-m draws each copy from a new model, and cannot go with {name}. Leave one out.")
     with _job(running, reading, declared, training, writing) as job:
         if copies:
-            imputing.impute_copies(job, locate(data), locate(output, STDOUT), copies)
+            imputing.impute_copies(job, locate(data), locate(output, STDOUT), copies, report)
         else:
             imputing.impute(job, locate(data), locate(output, STDOUT), model, point, mark, report)
 
@@ -221,6 +236,8 @@ def report(
     holdout_table: OtherTable = None,
     model: Annotated[Path | None, typer.Option(help="The model that made them, to measure its risk.")] = None,
     target: Target = None,
+    formula: Formula = None,
+    family: Family = None,
     point: Annotated[bool, typer.Option("--point", help="The imputed copy holds best guesses.")] = False,
     running: Running,
     reading: Reading,
@@ -236,7 +253,7 @@ def report(
     }
     others = {role: (locate(place or data), table) for role, (place, table) in given.items() if place or table}
     with _job(running, reading, declared) as job:
-        report_on(job, locate(data), output, others, model, target=target, point=point)
+        report_on(job, locate(data), output, others, model, target=target, formula=formula, family=family, point=point)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ from missdiff.io.places import Place
 from missdiff.io.source import Source
 from missdiff.model import MissDiff
 from missdiff.wording import counted, listing
+
+if TYPE_CHECKING:
+    from missdiff.inference.imputations import Copies
 
 _MARK = "_imputed"
 
@@ -64,11 +68,17 @@ def write_imputations(
     return outcome, kept
 
 
-def impute_copies(job: Job, data: Place, output: Place, m: int) -> None:
+def impute_copies(job: Job, data: Place, output: Place, m: int, report: Path | None) -> None:
     """Write the table as it is and then `m` completed copies, one below the other as R's mice reads them."""
+    job.check_output(output, data, report=report)
+    with open_report(job, report) as write_report:
+        copies = _write_copies(job, data, output, m)
+        write_report(make=copies.report, title=f"Multiple imputation of {data.name}")
+
+
+def _write_copies(job: Job, data: Place, output: Place, m: int) -> "Copies":
     from missdiff.inference.imputations import MOST_CELLS, multiple_impute
 
-    job.check_output(output, data)
     source = job.read(data)
     if m * source.rows * source.sample.shape[1] > MOST_CELLS:
         raise MissDiffError(f"-m works in memory, and {m} copies of {data} exceed {MOST_CELLS:,} cells. Ask for fewer.")
@@ -95,6 +105,7 @@ def impute_copies(job: Job, data: Place, output: Place, m: int) -> None:
         f"For a methods section, once you have pooled your analysis: {copies.methods_text()}\n"
         f"Wrote the table (.imp 0) and {m} completed copies to {destination(output, writer)}."
     )
+    return copies
 
 
 def _columns_to_mark(source: Source) -> list[str]:

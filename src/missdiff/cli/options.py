@@ -47,6 +47,10 @@ ReportFile: TypeAlias = Annotated[Path | None, _plain("Also write a report: .htm
 Target: TypeAlias = Annotated[
     str | None, _plain("For the report: a column to predict from the synthetic rows.", metavar="COLUMN")
 ]
+Formula: TypeAlias = Annotated[str | None, _plain("The analysis, as 'y ~ age + C(arm)' or 'Surv(time, event) ~ age'.")]
+Family: TypeAlias = Annotated[
+    str | None, _plain("The formula's model: linear, logistic, poisson or cox. By default, what suits its outcome.")
+]
 OtherTable: TypeAlias = Annotated[
     str | None, _reading("Its table, if not that of --table. Alone, it names one in DATA.", metavar="NAME")
 ]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from missdiff.cli.given import check_names, read_given, split_given
 from missdiff.cli.job import Job, destination
-from missdiff.cli.reporting import check_target, open_report
+from missdiff.cli.reporting import check_questions, open_report
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.io.output import Writer
@@ -26,18 +26,19 @@ def synthesize(
     given: Sequence[str],
     gaps: bool,
     report: Path | None,
-    target: str | None,
+    **asked: str | None,
 ) -> None:
-    """Learn a file and write rows like it."""
+    """Learn a file and write rows like it. `asked` holds the report's target, formula and family."""
     job.check_output(output, data, report=report)
-    if target and not report:
-        raise MissDiffError("--target names a column for the report. Add --report FILE, or leave it out.")
+    for name, value in asked.items():
+        if value and not report:
+            raise MissDiffError(f"--{name} is for the report. Add --report FILE, or leave it out.")
     if given and report:
         raise MissDiffError("Rows made with --given differ from the table on purpose, so --report cannot judge them.")
     texts = split_given(given)
     with open_report(job, report) as write_report:
         source = job.read(data)
-        check_target(job, source, target)
+        check_questions(job, source, asked)
         check_names(texts, source.sample.columns)
         rows = rows or source.rows
         with job.open_output(output, rows, source, data, synthetic=True) as writer:
@@ -46,7 +47,7 @@ def synthesize(
         job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {destination(output, writer)}.")
         if report:
             synthetic = pd.concat(first, ignore_index=True)
-            write_report(source.sample, synthetic, model=model, target=target, title=f"Synthetic rows for {data.name}")
+            write_report(source.sample, synthetic, model=model, title=f"Synthetic rows for {data.name}", **asked)
 
 
 def sample(

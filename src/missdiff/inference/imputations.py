@@ -1,6 +1,6 @@
 """`multiple_impute`, and the completed tables that it returns."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, overload
@@ -13,14 +13,17 @@ from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.inference import fisher_z, model_comparison, pooling
 from missdiff.inference import methods_text as wording
+from missdiff.inference.account import Account
 from missdiff.inference.analyses import Analysis, Fit, Reader, analyse, read_result
 from missdiff.inference.delta_adjustment import Shift, TippingPoint, draw, find_tipping_point, move
+from missdiff.inference.steps import accounts_of
 from missdiff.rules.propagation.breaches import breach_notes
 from missdiff.schema.variable import Floats
 from missdiff.settings import Progress, Seed, Settings, check_count, make_rng
 from missdiff.wording import choose_from
 
 if TYPE_CHECKING:
+    from missdiff.evaluation.report import Report
     from missdiff.fit import FittedState
 
 MOST_COPIES = 1000
@@ -84,7 +87,7 @@ def multiple_impute(
             *[ROW_BY_ROW] * learned.by_person,
         ]
     )
-    return Copies(seed, settings, learned, frame, values, draw_seed, drawn, drawn)
+    return Copies(seed, settings, learned, frame, values, draw_seed, drawn, drawn, _options=options)
 
 
 def _with_fixed_effects(settings: Settings, frame: pd.DataFrame) -> Settings:
@@ -110,6 +113,7 @@ class Copies(Sequence[Any]):
     _drawn: Floats  # (copies, rows, variables), before any number is shifted
     _filled: Floats
     _shifts: tuple[Shift, ...] = ()
+    _options: Mapping[str, Any] = field(default_factory=dict)  # of `multiple_impute`, as they were given
     _done: set[str] = field(default_factory=set, init=False)  # what the methods text may say of the analyses
 
     def __len__(self) -> int:
@@ -263,7 +267,24 @@ class Copies(Sequence[Any]):
     def methods_text(self) -> str:
         """A paragraph for a methods section: what was missing, what was left so, the model, and the pooling so far."""
         tally = wording.Tally.of(self._learned, self._frame, self._frames())
-        return wording.methods_text(self._learned, self._settings, tally, self.seed, self._shifts, self._done)
+        return wording.methods_text(self._learned, self._settings, tally, self.seed, self._accounts(), self._done)
+
+    def report(
+        self, analysis: Analysis | None = None, *, second_fit: bool = True, title: str | None = None, **options: Any
+    ) -> "Report":
+        """Diagnostics: observed against imputed values, calibration, convergence, and whether `m` is enough.
+
+        Args:
+            analysis: As for `pool`, which also takes the `options`. By default it is that of the `formula`, if any.
+            second_fit: Impute again with some observed cells hidden, for calibration. It takes as long as 19 copies.
+            title: The page's heading.
+        """
+        from missdiff.evaluation.report import report_on_copies
+
+        return report_on_copies(self, analysis, options, title, second_fit)
+
+    def _accounts(self) -> list[Account]:
+        return accounts_of(self._learned, self._shifts)
 
     def _record(self, fits: Sequence[Fit], allow_dropped_rows: bool, *done: str) -> None:
         self._done.update(done)
