@@ -95,8 +95,9 @@ def impute_by_model(
     second = _refit(original, model, table, rng)
     # A row is imputed from its whole group.
     needed = np.isin(original.people, original.people[rows])
-    draws = [second.impute(table[needed], random_state=rng)[rows[needed]] for _ in range(_DRAWS)]
-    return draws, second.impute(table[needed], point=True, random_state=rng)[rows[needed]]
+    with _as_second_fit():
+        draws = [second.impute(table[needed], random_state=rng)[rows[needed]] for _ in range(_DRAWS)]
+        return draws, second.impute(table[needed], point=True, random_state=rng)[rows[needed]]
 
 
 def impute_like_copies(
