@@ -178,17 +178,4 @@ def drawing_order(transforms: Sequence[Transform], values: Floats, constraints: 
         for transform in transforms
     ]
     order = sorted(range(len(transforms)), key=lambda j: (tier[j], transforms[j].continuous, entropy[j]))
-    # A part that is drawn after its total is merely what is left over, and would lose its point masses. A formula's
-    # result waits even for inputs that are observed less often, since few inputs would fit it.
-    results = {result for result, _ in constraints.formulas()}
-    for total, parts in constraints.sums():
-        last = max(order.index(part) for part in parts)
-        if order.index(total) < last and (total in results or tier[total] == tier[order[last]]):
-            order.remove(total)
-            order.insert(last, total)
-    # Blank dependents weigh on a gate's flag, which then settles the columns that it tests.
-    for flag, gate in constraints.flags.items():
-        if (first := min(map(order.index, gate.filters), default=len(order))) < order.index(flag):
-            order.remove(flag)
-            order.insert(first, flag)
-    return order
+    return constraints.arranged(order, tier)
