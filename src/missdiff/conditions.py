@@ -19,6 +19,7 @@ from missdiff.settings import check_count
 
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
+    from missdiff.fitted import FittedTable
 
 MOST_STRATA = 1000
 FEWEST_PROPOSALS, PROPOSED_CELLS, PROPOSALS_PER_ROW = 4000, 4_000_000, 10
@@ -78,7 +79,7 @@ def known_cells(
     schema: Schema, given: Mapping[Hashable, Any], count: int, complete: Complete, rng: np.random.Generator
 ) -> Floats:
     """`count` rows with a value for each variable in `given`. `complete` draws the other cells of such rows."""
-    margins = [margin for name, wanted in given.items() if (margin := _margin(schema, name, wanted))]
+    margins = [margin for name, wanted in given.items() if (margin := margin_of(schema, name, wanted))]
     strata = list(itertools.islice(itertools.product(*(margin.regions for margin in margins)), MOST_STRATA + 1))
     if len(strata) > MOST_STRATA:
         raise MissDiffError(f"The shares make over {MOST_STRATA:,} combinations. Give a table of partial rows instead.")
@@ -129,7 +130,7 @@ def _draw_within(
     return pool[np.arange(count) % len(pool)]
 
 
-def _margin(schema: Schema, name: Hashable, wanted: Any) -> Margin | None:
+def margin_of(schema: Schema, name: Hashable, wanted: Any) -> Margin | None:
     """None where nothing is asked."""
     if not isinstance(wanted, Mapping):
         return Margin([region], np.ones(1)) if (region := _region(schema, name, wanted)) else None
@@ -180,7 +181,7 @@ def _range(
     return Region(variable, text, low, high)
 
 
-def beyond_the_range(learned: "FittedState", known: Floats) -> Flags:
+def beyond_the_range(learned: "FittedTable", known: Floats) -> Flags:
     """For each variable, whether a given value lies outside those that the model can draw."""
     low, high = np.array([transform.span(protect=False) for transform in learned.transforms]).T
     return np.asarray(((known < low) | (known > high)).any(0))

@@ -4,14 +4,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 import torch
 
+from missdiff.conditions import beyond_the_range, conditions
 from missdiff.errors import MissDiffError
-from missdiff.frames import Container, to_pandas
+from missdiff.fitted import FittedTable, Request
+from missdiff.frames import to_pandas
+from missdiff.groups.grouping import Grouping
+from missdiff.groups.state import GroupedState
+from missdiff.groups.training import Trainer
 from missdiff.host import isolated
 from missdiff.inference.ensemble import ensemble_transforms, fit_ensemble
 from missdiff.inference.smcfcs.augmentation import Smcfcs
@@ -22,14 +27,14 @@ from missdiff.missingness.propensity import MOST_ROWS as MOST_ROWS_FOR_GAPS
 from missdiff.nn.hardware import choose_device
 from missdiff.nn.interface import Method, TrainingTask
 from missdiff.nn.training import Monitor
-from missdiff.notices import about_the_table
+from missdiff.notices import about_the_table, beyond_the_data
 from missdiff.plan import choose_switches, make_plan, training_rows
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats, Indices
 from missdiff.score.method import Score
 from missdiff.settings import Progress, Settings
-from missdiff.synthesis import RealRows
+from missdiff.synthesis import RealRows, draw_rows
 from missdiff.transforms.calibration import calibrated
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.plausibility import plausible_ranges
@@ -44,23 +49,32 @@ ENSEMBLE_SHARE = 0.6  # of a multiple imputation's time; SMC-FCS has the rest
 
 
 @dataclass(frozen=True)
-class FittedState:
-    container: Container
-    schema: Schema
-    structure: Structure
-    transforms: list[Transform]
-    sampling_transforms: list[Transform]  # the same, calibrated for synthetic rows
+class FittedState(FittedTable):
+    """Of independent rows."""
+
+    sampling_transforms: list[Transform]  # the transforms, calibrated for synthetic rows
     method: Method
     gap_model: MissingnessModel | None  # None in a multiple imputation
-    rows: int
-    gaps: int
-    trimmed: bool = False  # whether it came from a file, which holds no extreme value
-    real_rows: RealRows | None = None  # never in a file
-    notices: tuple[str, ...] = ()
     by_person: bool = False  # whether the hold-out and the bootstrap drew people
     training_rows: int = 0  # fewer than `rows` in a very long table; not in a file
     smcfcs: Smcfcs | None = None  # the step after the networks in a multiple imputation
-    plan_summary: str = ""  # the sizes and switches of the fit, for people to read; empty from a file that lacks it
+
+    def synthesize(self, request: Request, rng: np.random.Generator) -> tuple[pd.DataFrame, list[str]]:
+        if request.groups is not None:
+            raise MissDiffError(
+                "This model has no groups. Ask for a number of rows, or fit again and name the column that tells "
+                'whose each row is (--group NAME; in Python, group="NAME").'
+            )
+        known = conditions(self, request.n, request.given, rng)
+        rows, faults = draw_rows(self, known, request.gaps, request.checks, rng)
+        beyond = beyond_the_data(self.schema, beyond_the_range(self, known))
+        return self.schema.decode(rows, rng, request.start), [*beyond, *faults]
+
+    def impute(self, frame: pd.DataFrame, values: Floats, rng: np.random.Generator | None) -> Floats:
+        return self.best_guess(values) if rng is None else self.fill(values, rng)[0]
+
+    def describe_rows(self, *, found: bool) -> list[str]:
+        return self.schema.people_notes() * found
 
     @property
     def missingness(self) -> MissingnessModel:
@@ -101,26 +115,18 @@ class FittedState:
 
     @cached_property
     def for_imputing(self) -> Decoder:
-        usual, plausible = (
-            spans(self.transforms, protect=False),
-            plausible_ranges(self.transforms, trimmed=self.trimmed),
-        )
-        rules = self.structure.constraints(usual, protect=self.trimmed, plausible=plausible, use="impute")
-        return Decoder(self.method.transforms, rules)
-
-    def values_of(self, frame: pd.DataFrame) -> Floats:
-        """The rows as the method sees them."""
-        return self.structure.extend(self.schema.encode(frame))
-
-    def completed(self, frame: pd.DataFrame, values: Floats, filled: Floats) -> pd.DataFrame:
-        """`frame`, which has these `values`, with its gaps taken from one member's `filled` values."""
-        finished = self.structure.finish(filled)
-        return self.schema.fill(frame, np.where(np.isnan(values[:, : finished.shape[1]]), finished, np.nan))
+        return Decoder(self.method.transforms, self.imputing_constraints)
 
 
+@overload
+def learn(table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None) -> FittedTable: ...
+@overload
+def learn(
+    table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None, members: int
+) -> FittedState: ...
 def learn(
     table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None = None, members: int = 1
-) -> FittedState:
+) -> FittedTable:
     """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own."""
     started = time.perf_counter()
     frame, container = to_pandas(table)
@@ -132,6 +138,8 @@ def learn(
         )
     values = schema.encode(frame)
     device = choose_device(settings.device)
+    takes_groups = members == 1 and settings.method == "unmask"
+    grouping = Grouping.find(frame, schema, values, settings.group, settings.time) if takes_groups else None
     structure = Structure.find(
         values,
         schema,
@@ -143,6 +151,16 @@ def learn(
     real_rows = RealRows(structure, values, people) if members == 1 else None
     values = structure.extend(values, "train")
     gaps = int((np.isnan(values) & ~structure.inapplicable(values))[:, : len(schema.variables)].sum())
+    notices = tuple(about_the_table(frame, schema, structure))
+    monitor = Monitor(
+        # The rest of the time is for what follows the training.
+        deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
+        progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
+    )
+    if grouping:
+        trainer = Trainer(settings, device, monitor, rng)
+        grouped = GroupedState.fit(frame, container, schema, structure, grouping, values, trainer)
+        return replace(grouped, gaps=gaps, real_rows=real_rows, notices=notices)
     chosen = rng.permutation(len(values))[: training_rows(values)]
     clusters = _people_to_split(people, chosen)
     switches = choose_switches(values, len(chosen) if clusters is None else int(clusters.max()) + 1, settings, members)
@@ -156,11 +174,6 @@ def learn(
     plan = make_plan(switches, for_networks, len(values), settings, members)
     weights = np.ones((1, len(values))) if members == 1 else rng.exponential(size=(members, len(values)))
     weights = weights if people is None else weights[:, people]
-    monitor = Monitor(
-        # The rest of the time is for what follows the training.
-        deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
-        progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
-    )
     task = TrainingTask(values, weights, for_networks, constraints, plan, device, monitor, rng, people)
     # A caller may have switched gradients off for work of their own.
     with isolated(), torch.inference_mode(False), torch.enable_grad():
@@ -169,8 +182,9 @@ def learn(
         else:
             ensemble = fit_ensemble(replace(task, monitor=monitor.stage(0, ENSEMBLE_SHARE)), settings.method_options)
             method, smcfcs = ensemble, Smcfcs.fit(ensemble, replace(task, monitor=monitor.stage(ENSEMBLE_SHARE, 1)))
-    learned = FittedState(container, schema, structure, transforms, transforms, method, None, len(frame), gaps)
-    notices = tuple(about_the_table(frame, schema, structure))
+    learned = FittedState(
+        container, schema, structure, transforms, transforms, method, None, rows=len(frame), gaps=gaps
+    )
     learned = replace(learned, notices=notices, by_person=people is not None, training_rows=len(values), smcfcs=smcfcs)
     if members == 1:
         some = values[:MOST_ROWS_FOR_GAPS]

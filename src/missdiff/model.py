@@ -10,20 +10,19 @@ import numpy as np
 import pandas as pd
 
 from missdiff import notices
-from missdiff.conditions import beyond_the_range, conditions
 from missdiff.display import as_html
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.rules.propagation.breaches import breach_notes
 from missdiff.schema.table import Schema
 from missdiff.settings import Progress, Seed, Settings, make_rng
-from missdiff.synthesis import RealRows, draw_rows
+from missdiff.synthesis import RealRows
 from missdiff.wording import choose_from
 
 if TYPE_CHECKING:
     import torch
 
-    from missdiff.fit import FittedState
+    from missdiff.fitted import FittedTable, Groups
 
 RULES_IN_A_SUMMARY = 6
 
@@ -97,7 +96,7 @@ class MissDiff:
         self.impute_only = impute_only
         self.random_state = random_state
         self.progress = progress
-        self._fitted: tuple[Settings, FittedState] | None = None
+        self._fitted: tuple[Settings, FittedTable] | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, so that `MissDiff(**model.get_params())` is an unfitted twin."""
@@ -140,6 +139,7 @@ class MissDiff:
         self,
         n: int | None = None,
         *,
+        groups: int | None = None,
         given: Any = None,
         gaps: bool = False,
         real: Any = None,
@@ -149,7 +149,9 @@ class MissDiff:
         """Make synthetic rows.
 
         Args:
-            n: How many. By default as many as `given` has, or else as the training table had.
+            n: How many. By default as many as `given` has, or else as the training table had. The last group
+                may be cut short.
+            groups: How many whole groups, in place of `n`.
             given: Values, ranges or shares, as in `{"sex": "F", "age": slice(60, None), "ill": {"Yes": 0.5}}`, or a
                 table of partial rows to complete.
             gaps: Leave gaps like the real ones.
@@ -159,15 +161,15 @@ class MissDiff:
             start: How many rows earlier calls made, so that numbered identifiers go on from there.
         """
         learned, rng = self._learned, make_rng(random_state)
-        known = conditions(learned, n, given, rng)
+        from missdiff.fitted import Request
+
         checks = [learned.real_rows] if learned.real_rows and real is not False else []
         if real is not None and real is not False:
             checks.append(RealRows.of(learned, real))
-        rows, copies = draw_rows(learned, known, gaps, checks, rng)
-        beyond = notices.beyond_the_data(learned.schema, beyond_the_range(learned, known))
+        rows, lines = learned.synthesize(Request(n, groups, given, gaps, checks, start), rng)
         unchecked = [notices.UNCHECKED] * (not checks and real is None)
-        notices.tell([*beyond, *notices.blanks_in_doubt(learned.structure) * (not gaps), *copies, *unchecked])
-        return learned.container.restore(learned.schema.decode(rows, rng, start))
+        notices.tell([*lines, *notices.blanks_in_doubt(learned.structure) * (not gaps), *unchecked])
+        return learned.container.restore(rows)
 
     def impute(self, table: Any, *, point: bool = False, random_state: Seed = None) -> Any:
         """A copy of `table` with its gaps filled, and nothing else changed.
@@ -183,7 +185,7 @@ class MissDiff:
         learned, rng = self._learned, make_rng(random_state)
         frame, container = to_pandas(table)
         values = learned.values_of(frame)
-        filled = learned.best_guess(values) if point else learned.fill(values, rng)[0]
+        filled = learned.impute(frame, values, None if point else rng)
         return container.restore(learned.completed(frame, values, filled)), [
             *[notices.TRIMMED] * bool(learned.trimmed and self.rare > 1 and np.isnan(values).any()),
             *notices.about_imputations(frame, values, filled, learned.schema, learned.structure),
@@ -218,7 +220,7 @@ class MissDiff:
             lines.append(f"Rules besides: {more}. `missdiff inspect` and `rules_` list them all.")
         lines += [f"Not applicable: {text}" for text in learned.structure.gate_texts()]
         lines += notices.blanks_in_doubt(learned.structure)
-        lines += learned.schema.people_notes() * (settings.group is None) + learned.schema.withheld_notes()
+        lines += learned.describe_rows(found=settings.group is None) + learned.schema.withheld_notes()
         if (
             settings.rare > 1
             and not settings.impute_only
@@ -243,10 +245,15 @@ class MissDiff:
         return self._learned.rows
 
     @property
-    def _learned(self) -> "FittedState":
+    def groups_(self) -> "Groups | None":
+        """The groups' `key` column, their `time`, their `constant` columns and their `total`. None without groups."""
+        return self._learned.groups
+
+    @property
+    def _learned(self) -> "FittedTable":
         return self._require_fit()[1]
 
-    def _require_fit(self) -> tuple[Settings, "FittedState"]:
+    def _require_fit(self) -> tuple[Settings, "FittedTable"]:
         if self._fitted is None:
             raise MissDiffError(
                 "This model has learned nothing yet. Call fit(table) first, or use MissDiff.load(path)."

@@ -44,6 +44,8 @@ class Settings:
             raise MissDiffError('method_options must be a dictionary, as in {"kernel": "ve"}.')
         if self.method == "score" and self.rules:
             raise MissDiffError('Rules need method="unmask". Leave out either the rules or the method.')
+        if self.method == "score" and self.time is not None and self.time is not False:
+            raise MissDiffError('time needs method="unmask". Leave out either the time or the method.')
         if self.group is True or not isinstance(self.group, Hashable):
             raise MissDiffError('group must name one column, as in group="patient_id", or be False.')
         if self.time is True or not isinstance(self.time, Hashable):

@@ -12,6 +12,7 @@ from missdiff.schema.variable import Flags, Floats, Indices
 
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
+    from missdiff.fitted import FittedTable
 
 MOST_REDRAWS = 30
 
@@ -43,12 +44,16 @@ def draw_rows(
         again = again[np.any([broken[again], *(real.copied_by(rows[again]) for real in checks)], 0)]
         if not len(again):
             break
+    return rows, fault_notices(int(broken.sum()), len(again) - int(broken.sum()))
+
+
+def fault_notices(broken: int, copies: int) -> list[str]:
     faults = {
-        "break a rule, because no values were found that keep all the rules at once": broken.sum(),
+        "break a rule, because no values were found that keep all the rules at once": broken,
         "equal a unique real row, because the columns, the rules and the given values leave hardly any other row "
-        "possible": len(again) - broken.sum(),
+        "possible": copies,
     }
-    return rows, [f"{count} synthetic rows {fault}." for fault, count in faults.items() if count]
+    return [f"{count} synthetic rows {fault}." for fault, count in faults.items() if count]
 
 
 class RealRows:
@@ -68,7 +73,7 @@ class RealRows:
         self.chance_of_a_match = 2 * (complete == 2).sum() / max(complete.sum(), 1)
 
     @classmethod
-    def of(cls, learned: "FittedState", table: Any) -> "RealRows":
+    def of(cls, learned: "FittedTable", table: Any) -> "RealRows":
         frame = to_pandas(table)[0]
         return cls(learned.structure, learned.schema.encode(frame), learned.schema.people(frame))
 

@@ -1,7 +1,7 @@
 """Decides how a table's rows belong together: their key, their time, and the columns that a group's rows share."""
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +41,10 @@ class Panel:
         position = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         return cls(np.argsort(codes, kind="stable"), sizes, position.astype(float))
 
+    @classmethod
+    def of_single_rows(cls, rows: int) -> "Panel":
+        return cls.in_file_order(np.arange(rows))
+
     @cached_property
     def starts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
@@ -69,6 +73,17 @@ class Panel:
         """Each group's sum."""
         return np.add.reduceat(rows, self.starts, dtype=np.float64)
 
+    def sums_before(self, rows: Floats | Flags) -> Floats:
+        """For each row, the sum over the earlier rows of its group."""
+        totals = rows.cumsum(0, dtype=np.float64) - rows
+        return np.asarray(totals - totals[self.starts][self.group])
+
+    def spread(self, values: Floats, constant: Sequence[int]) -> Floats:
+        """A copy in which the `constant` variables' missing values are taken from the group's other rows."""
+        spread, own = values.copy(), values[:, list(constant)]
+        spread[:, list(constant)] = np.where(np.isnan(own), self.first_observed(own)[self.group], own)
+        return spread
+
     def first_observed(self, values: Floats) -> Floats:
         """(groups, variables), with NaN where a group has no value."""
         highest = len(values) - 1
@@ -76,6 +91,12 @@ class Panel:
             np.where(np.isnan(values), highest + 1, np.arange(len(values))[:, None]), self.starts
         )
         return np.where(first > highest, np.nan, np.take_along_axis(values, np.minimum(first, highest), 0))
+
+    def carried_forward(self, values: Floats) -> Floats:
+        """With the group's last known value in place of each NaN."""
+        rows = np.arange(len(values))[:, None]
+        known = np.where(~np.isnan(values) | (self.position == 0)[:, None], rows, 0)
+        return np.take_along_axis(values, np.maximum.accumulate(known), 0)
 
     def is_constant(self, values: Floats) -> Flags:
         """For each variable, whether no group has two different values."""

@@ -17,6 +17,10 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from cattrs.strategies import configure_tagged_union
 
 from missdiff.frames import Container
+from missdiff.groups.dynamics import Dynamics
+from missdiff.groups.features import Design
+from missdiff.groups.grouping import Grouping
+from missdiff.groups.identifiers import Identifiers
 from missdiff.persistence.values import pack, unpack
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.rules.blanks import Blanks
@@ -57,6 +61,7 @@ class Description:
     sampling_transforms: list[Json] | None
     method: Json
     plan: str = ""
+    groups: Json | None = None  # in place of `method`, where the rows are in groups
 
 
 def _keys(*same: str, **attributes: str) -> dict[str, str]:
@@ -89,6 +94,10 @@ FIELDS: dict[type, dict[str, str]] = {
     DatePart: _keys("clock", "part", "variable", "value_at"),
     Gate: _keys("dependents", "conditions", "blanks", "blank_rate", "decisive"),
     Blanks: _keys("lifted", "doubtful", skip_patterns="gates"),
+    Grouping: _keys("time", "constant", "time_ranks"),
+    Design: _keys("grouping", "constant", "order", "dynamics", "shrinkage", "pace", "periods", "log_size"),
+    Identifiers: _keys("columns", "level"),
+    Dynamics: _keys("trend", "strict", "per_time", "per_row", "repeats", "step_lows", "step_highs"),
     Precision: _keys("lowest", "decimals"),
     CategoricalTransform: _keys("class_of", "level_shares", "class_scores"),
     NumericTransform: _keys(

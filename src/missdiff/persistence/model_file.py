@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +14,21 @@ import torch
 from missdiff._version import __version__
 from missdiff.errors import MissDiffError
 from missdiff.fit import FittedState
+from missdiff.fitted import FittedTable
+from missdiff.groups.state import GroupedState
 from missdiff.host import isolated
 from missdiff.io.atomic import atomic_path
 from missdiff.missingness.patterns import MissingnessModel
 from missdiff.nn.hardware import choose_device
 from missdiff.persistence import format_1
-from missdiff.persistence.checks import check_schema, check_structure, check_transform, require
+from missdiff.persistence.checks import check_schema, check_structure, require
+from missdiff.persistence.groups import read_groups, write_groups
 from missdiff.persistence.keys import SETTINGS, Description, Json, converter
 from missdiff.persistence.networks import Tensors, read_method, write_method
+from missdiff.persistence.transforms import read_transforms, write_transforms
 from missdiff.rules.blanks import split_option
 from missdiff.rules.structure import Structure
-from missdiff.schema.variable import Variable
 from missdiff.settings import Settings
-from missdiff.transforms.categorical import CategoricalTransform
-from missdiff.transforms.numeric import NumericTransform
-from missdiff.transforms.table import Transform
 
 FORMAT_VERSION = 2
 # safetensors takes a header of 100 MB, and a column's description can have 30 kB. It is plain UTF-8, so that anyone
@@ -39,9 +38,15 @@ MISSINGNESS_TENSOR = "missingness.coefficients"
 
 
 @isolated()
-def write_model(path: str | os.PathLike[str], settings: Settings, fitted: FittedState) -> None:
-    method, tensors = write_method(fitted.method)
-    structure, calibrated = fitted.structure, fitted.sampling_transforms is not fitted.transforms
+def write_model(path: str | os.PathLike[str], settings: Settings, fitted: FittedTable) -> None:
+    structure, sampling, groups, method = fitted.structure, fitted.transforms, None, Json({})
+    if isinstance(fitted, GroupedState):
+        groups, tensors = write_groups(fitted)
+    else:
+        assert isinstance(fitted, FittedState)
+        data, tensors = write_method(fitted.method)
+        sampling, method = fitted.sampling_transforms, Json(data)
+        tensors[MISSINGNESS_TENSOR] = fitted.missingness.coefficients
     description = Description(
         written_by=__version__,
         settings=_write_settings(settings),
@@ -52,16 +57,16 @@ def write_model(path: str | os.PathLike[str], settings: Settings, fitted: Fitted
         declared_rules=structure.redacted(structure.declared),
         found_rules=structure.redacted(structure.found),
         blanks=structure.blanks,
-        transforms=_write_transforms(fitted.transforms),
-        sampling_transforms=_write_transforms(fitted.sampling_transforms) if calibrated else None,
-        method=Json(method),
+        transforms=write_transforms(fitted.transforms),
+        sampling_transforms=None if sampling is fitted.transforms else write_transforms(sampling),
+        method=method,
         plan=fitted.plan_summary,
+        groups=groups,
     )
     text = json.dumps(
         converter.unstructure(description), ensure_ascii=False, allow_nan=False, default=lambda scalar: scalar.item()
     )
     tensors[DESCRIPTION_TENSOR] = torch.frombuffer(bytearray(text, "utf-8", "surrogatepass"), dtype=torch.uint8)
-    tensors[MISSINGNESS_TENSOR] = fitted.missingness.coefficients
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header = json.dumps({"format": FORMAT_VERSION})
     content = safetensors.torch.save(tensors, {"missdiff": header, "sha256": _checksum(header, tensors)})
@@ -70,18 +75,19 @@ def write_model(path: str | os.PathLike[str], settings: Settings, fitted: Fitted
 
 
 def _write_settings(settings: Settings) -> dict[str, Any]:
-    blanks, group = settings.not_applicable, settings.group
+    blanks = settings.not_applicable
     return {name: getattr(settings, name) for name in SETTINGS} | {
         "not_applicable": bool(blanks) if isinstance(blanks, bool | np.bool_) else split_option(blanks)[1] or True,
-        "group": group if group is None or group is False else str(group),
+        "group": _column_option(settings.group),
+        "time": _column_option(settings.time),
     }
 
 
-def _write_transforms(transforms: Sequence[Transform]) -> list[Json]:
-    return [converter.unstructure(t.trimmed() if isinstance(t, NumericTransform) else t) for t in transforms]
+def _column_option(label: Any) -> str | bool | None:
+    return label if label is None or label is False else str(label)
 
 
-def read_model(path: str | os.PathLike[str], device: str | torch.device) -> tuple[Settings, FittedState]:
+def read_model(path: str | os.PathLike[str], device: str | torch.device) -> tuple[Settings, FittedTable]:
     if not Path(path).is_file():
         raise MissDiffError(f"There is no model file {path}. Check the path, or make one with `missdiff fit`.")
     choose_device(device)  # a fault of the caller's, and not of the file
@@ -107,7 +113,7 @@ def read_model(path: str | os.PathLike[str], device: str | torch.device) -> tupl
     raise MissDiffError(f"{path} was written by a newer version of missdiff. Upgrade missdiff to open it.")
 
 
-def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device) -> tuple[Settings, FittedState]:
+def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device) -> tuple[Settings, FittedTable]:
     require(all(tensor.isfinite().all() for tensor in tensors.values()), "the weights")
     saved = converter.structure(data, Description)
     require(saved.rows > 0 and saved.missing_cells >= 0, "the counts")
@@ -116,9 +122,11 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
     check_schema(saved.schema)
     structure = Structure(saved.schema, saved.declared_rules, saved.found_rules, saved.blanks)
     check_structure(structure, saved.schema)
-    transforms = sampling = _read_transforms(saved.transforms, structure.variables)
+    transforms = sampling = read_transforms(saved.transforms, structure.variables)
+    if saved.groups is not None:
+        return settings, read_groups(saved, structure, transforms, tensors, choose_device(device))
     if saved.sampling_transforms is not None:
-        sampling = _read_transforms(saved.sampling_transforms, structure.variables)
+        sampling = read_transforms(saved.sampling_transforms, structure.variables)
         require(
             [t.class_scores.shape for t in transforms] == [t.class_scores.shape for t in sampling], "the transforms"
         )
@@ -126,16 +134,9 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
     method = read_method(settings.method, saved.method, tensors, transforms, choose_device(device))
     require(not tensors, "the list of tensors")
     parts = saved.container, saved.schema, structure, transforms, sampling, method, missingness
-    return settings, FittedState(*parts, saved.rows, saved.missing_cells, trimmed=True, plan_summary=saved.plan)
-
-
-def _read_transforms(entries: list[Json], variables: Sequence[Variable]) -> list[Transform]:
-    transforms: list[Transform] = []
-    for entry, variable in zip(entries, variables, strict=True):
-        kind: type[Transform] = CategoricalTransform if variable.support else NumericTransform
-        transforms.append(converter.structure(entry | {"variable": variable}, kind))
-        check_transform(transforms[-1])
-    return transforms
+    return settings, FittedState(
+        *parts, rows=saved.rows, gaps=saved.missing_cells, trimmed=True, plan_summary=saved.plan
+    )
 
 
 def _checksum(header: str, tensors: Tensors) -> str:

@@ -11,6 +11,7 @@ from missdiff.masked.autoregressive import Autoregressive, AutoregressiveShape
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.masked.network import AnyOrderNetwork, Architecture
 from missdiff.nn.interface import Method, layout_of
+from missdiff.nn.layout import TensorLayout
 from missdiff.persistence.checks import require
 from missdiff.persistence.keys import TENSORS
 from missdiff.score.method import Options, Score
@@ -30,35 +31,53 @@ def write_method(method: Method) -> tuple[dict[str, Any], Tensors]:
     tensors: Tensors = {}
     for key, network in (("any_order", method.network), ("autoregressive", method.autoregressive)):
         if network is not None:
-            data[key] = {"components": network.shape.components, "frequencies": network.shape.frequencies}
-            tensors |= _named(key, network)
+            data[key], own = write_network(key, network)
+            tensors |= own
     return data, tensors
 
 
+def write_network(key: str, network: AnyOrderNetwork | Autoregressive) -> tuple[dict[str, int], Tensors]:
+    return {"components": network.shape.components, "frequencies": network.shape.frequencies}, _named(key, network)
+
+
 def read_method(
-    name: str, data: dict[str, Any], tensors: Tensors, transforms: Sequence[Transform], device: torch.device
+    name: str,
+    data: dict[str, Any],
+    tensors: Tensors,
+    transforms: Sequence[Transform],
+    device: torch.device,
+    context: int = 0,
 ) -> Method:
     """Takes from `tensors` those that it uses."""
-    layout, generator = layout_of(transforms, device), torch.Generator()
+    layout, generator = layout_of(transforms, device, context), torch.Generator()
     if name == "score":
         _, depth, width, _ = tensors["score.trunk_gate"].shape
         denoiser = ScoreNetwork(Space(layout), width, depth, generator)
         _load("score", denoiser, tensors)
         return Score(transforms, denoiser, Options(**data))
 
-    order = [range(len(transforms))[variable] for variable in data["order"]]
-    require(sorted(order) == list(range(len(transforms))), "the order of the variables")
+    order = read_order(data, layout)
     members, depth, width, inner = tensors["any_order.trunk_gate"].shape
     factors = tensors["any_order.loadings"].shape[2]
     shape = Architecture(members, width, inner, depth, *_head_sizes(**data["any_order"]), factors)
-    network, autoregressive = AnyOrderNetwork(layout, shape, generator), None
+    network = AnyOrderNetwork(layout, shape, generator)
     _load("any_order", network, tensors)
-    if "autoregressive" in data:
-        _, depth, width, _ = tensors["autoregressive.trunk_gate"].shape
-        sizes = AutoregressiveShape(width, depth, *_head_sizes(**data["autoregressive"]))
-        autoregressive = Autoregressive(layout, order, sizes, generator)
-        _load("autoregressive", autoregressive, tensors)
+    autoregressive = read_autoregressive(data, tensors, layout) if "autoregressive" in data else None
     return MaskedDiffusion(transforms, network, order, autoregressive)
+
+
+def read_order(data: dict[str, Any], layout: TensorLayout) -> list[int]:
+    order = [range(len(layout))[variable] for variable in data["order"]]
+    require(sorted(order) == list(range(len(layout))), "the order of the variables")
+    return order
+
+
+def read_autoregressive(data: dict[str, Any], tensors: Tensors, layout: TensorLayout) -> Autoregressive:
+    _, depth, width, _ = tensors["autoregressive.trunk_gate"].shape
+    sizes = AutoregressiveShape(width, depth, *_head_sizes(**data["autoregressive"]))
+    network = Autoregressive(layout, read_order(data, layout), sizes, torch.Generator())
+    _load("autoregressive", network, tensors)
+    return network
 
 
 def _head_sizes(components: int, frequencies: int) -> tuple[int, int]:

@@ -1,0 +1,145 @@
+"""How a variable changes from one row of a group to the next."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from missdiff.groups.grouping import Panel
+from missdiff.schema.grid import snap
+from missdiff.schema.variable import Floats, Indices, Variable
+
+FEWEST_PAIRS = 12
+LEAST_EXCESS_OF_REPEATS = 0.1  # Cohen's kappa between a label and the one before it
+LEAST_SHARE_OF_A_STEP = 0.04  # for a class of its own
+# A drift counts if what it leaves of the steps is this small beside them, and steps if they are beside the levels.
+SMALL = 0.3
+MOST_STEP_CLASSES, PAIRS_PER_CLASS = 12, 30
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """A value is expected at the last one plus its drift. A *step* is what it differs from that by.
+
+    Attributes:
+        trend: 1 if it never falls, and -1 if it never rises.
+        strict: Whether, with a trend, it never stays the same either.
+        per_time, per_row: The drift, of an age for each unit of time, or of a visit's number for each row.
+        repeats: Whether a step of exactly 0 is more common than a smooth model would make it.
+        step_lows, step_highs: The classes of a number's steps, where they are learned as such.
+    """
+
+    trend: int = 0
+    strict: bool = False
+    per_time: float = 0.0
+    per_row: float = 0.0
+    repeats: bool = False
+    step_lows: tuple[float, ...] = ()
+    step_highs: tuple[float, ...] = ()
+
+    @classmethod
+    def find(
+        cls, variable: Variable, column: Floats, panel: Panel, rare: int, *, timed: bool, is_time: bool = False
+    ) -> "Dynamics":
+        """From a column in the panel's order. A time that is a label is given as its rank."""
+        earlier = panel.neighbours(~np.isnan(column))[0]
+        rows = np.flatnonzero(~np.isnan(column) & (earlier >= 0))
+        changes, distance = column[rows] - column[earlier[rows]], rows - earlier[rows]
+        if len(rows) < FEWEST_PAIRS:
+            return cls(trend=int(is_time), strict=bool(is_time and (changes > 0).all()))
+        found = cls()
+        is_ordered = is_time or variable.kind != "category"
+        if timed and (is_ordered or len(variable.support) == 2):
+            rises, falls = int((changes > 0).sum()), int((changes < 0).sum())
+            if is_time or (not min(rises, falls) and max(rises, falls) >= FEWEST_PAIRS):
+                found = cls(-1 if falls > rises else 1, strict=bool(changes.all()))
+        if not is_ordered or (len(variable.support) == 2 and not is_time):
+            return replace(found, repeats=len(variable.support) > 2 and _labels_repeat(column, changes))
+        elapsed, step = panel.times[rows] - panel.times[earlier[rows]], grid_of(variable)
+        if timed:
+            found = _with_drift(found, changes, elapsed * (not is_time), distance)
+        steps = snap(changes - found.per_time * elapsed - found.per_row * distance, step)
+        found = replace(found, repeats=_zero_stands_out(steps, step))
+        if len(adjacent := np.flatnonzero(distance == 1)) < FEWEST_PAIRS:
+            return found
+        steps, holders = steps[adjacent], panel.group[rows[adjacent]] if len(panel.sizes) > rare else adjacent
+        drifts = bool(found.per_time or found.per_row)
+        if timed and (is_time or drifts or _spread(steps[steps != 0]) < SMALL * _spread(column[~np.isnan(column)])):
+            lows, highs = _step_classes(steps, holders, step, rare)
+        elif found.repeats:
+            lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, (-1e300, 1e300))
+        else:
+            return found
+        return replace(found, step_lows=lows, step_highs=highs)
+
+    def expected(self, value: Floats, elapsed: Floats, rows: Indices | int, variable: Variable) -> Floats:
+        """What a value becomes by its drift alone. Both distances are negative for an earlier row."""
+        if not (self.per_time or self.per_row):
+            return value
+        return snap(value + self.per_time * elapsed + self.per_row * rows, grid_of(variable))
+
+
+def grid_of(variable: Variable) -> float:
+    return variable.step if variable.kind == "number" else 1.0
+
+
+def least_change(variable: Variable, value: Floats) -> Floats:
+    return np.maximum(grid_of(variable), 1e-9 * np.abs(value) + 1e-300)
+
+
+def _spread(values: Floats) -> float:
+    """The median absolute deviation."""
+    return float(np.median(np.abs(values - np.median(values)))) if len(values) else 0.0
+
+
+def _labels_repeat(column: Floats, changes: Floats) -> bool:
+    shares = np.unique(column[~np.isnan(column)], return_counts=True)[1] / np.count_nonzero(~np.isnan(column))
+    chance = shares @ shares
+    least = max(LEAST_EXCESS_OF_REPEATS * (1 - chance), 3 * np.sqrt(chance * (1 - chance) / len(changes)))
+    return bool((changes == 0).mean() - chance > least)
+
+
+def _zero_stands_out(steps: Floats, step: float) -> bool:
+    zeros, beside = (steps == 0).sum(), ((steps != 0) & (np.abs(steps) < 1.5 * step)).sum() / 2
+    return bool(zeros > max(2 * beside + 3 * np.sqrt(beside), LEAST_SHARE_OF_A_STEP * len(steps), FEWEST_PAIRS / 2))
+
+
+def _with_drift(found: Dynamics, changes: Floats, elapsed: Floats, distance: Indices) -> Dynamics:
+    options = [replace(found, per_row=float(np.median(changes / distance)))]
+    if elapsed.any():
+        options.insert(0, replace(found, per_time=float(np.median(changes[elapsed > 0] / elapsed[elapsed > 0]))))
+    left = [np.abs(changes - option.per_time * elapsed - option.per_row * distance) for option in options]
+    best = int(np.argmin([errors.mean() for errors in left]))
+    return options[best] if np.median(left[best]) < SMALL / 10 * np.median(np.abs(changes)) else found
+
+
+def _step_classes(
+    steps: Floats, holders: Indices, step: float, rare: int
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each common step is a class, and the others are divided at quantiles, short of the most extreme groups'."""
+    order = np.argsort(steps, kind="stable")
+    steps, holders = steps[order], holders[order]
+    rank = min(max(rare - 1, 0), len(np.unique(holders)) // 20)
+    low, high = (float(steps[::way][np.sort(np.unique(holders[::way], return_index=True)[1])[rank]]) for way in (1, -1))
+    steps = np.clip(steps, low, high)
+    distinct, counts = np.unique(steps, return_counts=True)
+    points = distinct[counts >= max(LEAST_SHARE_OF_A_STEP * len(steps), rare, 2)]
+    others = steps[~np.isin(steps, points)]
+    classes = min(MOST_STEP_CLASSES, len(others) // PAIRS_PER_CLASS)
+    # Narrower classes in the tails, where steps lie further apart.
+    shares = np.sin(np.linspace(0, np.pi / 2, classes + 1)[1:-1]) ** 2
+    return _classes_between(steps, points, np.quantile(others, shares) if len(shares) else shares, step, (low, high))
+
+
+def _classes_between(
+    steps: Floats, points: Floats, cuts: Floats, step: float, ends: tuple[float, float]
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The closed intervals, on the grid, into which the points and cuts divide the steps. None is empty."""
+    least = step or 1e-9 * float(np.abs(steps).max() or 1)
+    cuts = snap(cuts, step)
+    lows = np.unique(
+        snap(np.r_[ends[0], points, points + least, cuts[~np.isin(cuts, points)]], step * (abs(ends[0]) < 1e300))
+    )
+    lows = lows[(lows >= ends[0]) & (lows <= ends[1])]
+    highs = np.where(np.isin(lows, points), lows, np.r_[snap(lows[1:] - least, step), ends[1]])
+    held = np.unique(np.searchsorted(lows, steps + least / 4, side="right") - 1)
+    return tuple(lows[held].tolist()), tuple(np.maximum(highs, lows)[held].tolist())

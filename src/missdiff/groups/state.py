@@ -1,0 +1,134 @@
+"""Everything that is learned of a table whose rows are in groups, and the steps by which it is learned."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from missdiff.fitted import FittedTable, Groups, Request
+from missdiff.frames import Container
+from missdiff.groups.constants import GroupModel
+from missdiff.groups.features import Design
+from missdiff.groups.gaps import GapModel
+from missdiff.groups.grouping import Grouping, Panel
+from missdiff.groups.identifiers import Identifiers
+from missdiff.groups.imputer import RowImputer
+from missdiff.groups.sequences import SequenceModel
+from missdiff.groups.synthesis import synthesize
+from missdiff.groups.training import Trainer
+from missdiff.host import isolated
+from missdiff.masked.method import drawing_order
+from missdiff.rules.propagation.constraints import Constraints
+from missdiff.rules.structure import Structure
+from missdiff.schema.table import Schema
+from missdiff.schema.variable import Floats
+from missdiff.transforms.plausibility import plausible_ranges
+from missdiff.transforms.table import fit_transforms, spans
+
+# Where each model's share of the training time ends.
+END_OF_GROUPS, END_OF_IMPUTER = 0.15, 0.6
+
+
+@dataclass(frozen=True)
+class GroupedState(FittedTable):
+    """A group is its size and its constant variables, and then its rows given those."""
+
+    design: Design
+    identifiers: Identifiers
+    group_model: GroupModel | None  # None for one series
+    imputer: RowImputer | None  # None if no variable varies within a group
+    sequences: SequenceModel | None  # likewise
+    gap_model: GapModel
+    group_count: int
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        container: Container,
+        schema: Schema,
+        structure: Structure,
+        grouping: Grouping,
+        values: Floats,
+        trainer: Trainer,
+    ) -> Self:
+        """`values` are those of `frame`, with the structure's hidden variables."""
+        # A caller may have switched gradients off for work of their own.
+        with isolated(), torch.inference_mode(False), torch.enable_grad():
+            panel, rare, rng = grouping.arrange(frame, schema, values), trainer.settings.rare, trainer.rng
+            values, is_series = values[panel.order], len(panel.sizes) == 1
+            constant = [] if is_series else np.flatnonzero(panel.is_constant(values)).tolist()
+            # A constant variable's distribution is that over groups, however many rows each has.
+            once = values.copy()
+            once[:, constant] = np.nan
+            once[panel.starts[:, None], constant] = panel.first_observed(values[:, constant])
+            transforms = fit_transforms(structure.variables, once, None if is_series else panel.group, rare, rng)
+            constraints = structure.constraints(
+                spans(transforms, protect=False), protect=False, plausible=plausible_ranges(transforms)
+            )
+            order = drawing_order(transforms, panel.spread(values, constant), constraints)
+            design = Design.find(grouping, constant, order, structure, transforms, values, panel, rare)
+
+            filled, group_model, imputer, sequences = values, None, None, None
+            if not is_series:
+                stage = trainer.stage(0, END_OF_GROUPS)
+                group_model = GroupModel.fit(design, transforms, constraints, order, values, panel, stage)
+                filled = group_model.fill(values, panel, constraints, rng, panel.sizes)[0]
+            if design.varying:
+                stage = trainer.stage(END_OF_GROUPS, END_OF_IMPUTER)
+                imputer = RowImputer.fit(design, structure, transforms, constraints, filled, panel, stage)
+                filled = imputer.fill(filled, panel, constraints, rng)
+            if design.varying and not trainer.settings.impute_only:
+                stage = trainer.stage(END_OF_IMPUTER, 1)
+                sequences = SequenceModel.fit(design, transforms, constraints, filled, ~np.isnan(values), panel, stage)
+            gap_model = GapModel.fit(structure, transforms, values, filled, panel)
+        trainer.monitor.report(1)
+        models = group_model, imputer, sequences, gap_model
+        parts = container, schema, structure, transforms, design, Identifiers.find(frame, schema, panel), *models
+        return cls(*parts, len(panel.sizes), rows=len(frame), gaps=0, plan_summary="\n".join(map(str, trainer.plans)))
+
+    def synthesize(self, request: Request, rng: np.random.Generator) -> tuple[pd.DataFrame, list[str]]:
+        return synthesize(self, request, rng)
+
+    def impute(self, frame: pd.DataFrame, values: Floats, rng: np.random.Generator | None) -> Floats:
+        if not np.isnan(values).any():
+            return values
+        panel = self.design.grouping.arrange(frame, self.schema, values)
+        return panel.restore(self.complete(values[panel.order], panel, self.imputing_constraints, rng))
+
+    def complete(
+        self,
+        values: Floats,
+        panel: Panel,
+        constraints: Constraints,
+        rng: np.random.Generator | None,
+        *,
+        synthetic: bool = False,
+    ) -> Floats:
+        """Impute rows that are in the panel's order."""
+        if self.group_model:
+            values = self.group_model.fill(values, panel, constraints, rng, panel.sizes)[0]
+        return self.imputer.fill(values, panel, constraints, rng, not synthetic) if self.imputer else values
+
+    def describe_rows(self, *, found: bool) -> list[str]:
+        shown = [j for j in self.design.constant if j < len(self.schema.variables)]
+        (line,) = replace(self.design.grouping, constant=tuple(shown)).describe(self.schema)
+        advice = (
+            ' If that is wrong, name the right columns (--group NAME --time NAME; in Python, group="NAME", '
+            'time="NAME"), or say that there are no groups (--no-group; group=False).'
+        )
+        return [line + advice * (found and self.group_model is not None)]
+
+    @property
+    def groups(self) -> Groups:
+        schema, time = self.schema, self.design.grouping.time
+        labels = schema.header.labels.tolist()
+        modelled = [label for label, column in zip(labels, schema.columns, strict=True) if column.modelled]
+        return Groups(
+            key=schema.person_level if schema.person is None else labels[schema.person],
+            time=None if time is None else modelled[time],
+            constant=[modelled[j] for j in self.design.constant if j < len(modelled)],
+            total=self.group_count,
+        )

@@ -1,0 +1,111 @@
+"""Synthetic groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from missdiff import MissDiff, MissDiffError
+
+pytestmark = pytest.mark.filterwarnings("ignore::missdiff.MissDiffWarning")
+
+
+def assert_patients_are_whole(rows):
+    patients = rows.groupby("patient_id")
+    assert patients[["sex", "born"]].nunique().le(1).all(axis=None)
+    assert patients.seen_on.diff().min() > pd.Timedelta(0)
+    assert patients.paid.diff().min() >= 0
+    assert rows.packs[rows.smokes == "no"].isna().all()
+
+
+def test_the_groups_are_found_and_told(model):
+    assert model.groups_ == ("patient_id", "seen_on", ["sex", "born"], 300)
+    assert "Rows with the same 'patient_id' are a group, in order of 'seen_on'" in model.summary()
+
+
+def test_synthetic_patients_are_like_the_real_ones(model, truth):
+    rows = model.sample(groups=1000, random_state=0)
+    patients = rows.groupby("patient_id")
+    assert_patients_are_whole(rows)
+    assert patients.ngroups == 1000
+    assert not rows.patient_id.isin(truth.patient_id).any()
+    assert patients.size().mean() == pytest.approx(4.5, abs=0.3)
+    assert patients.seen_on.diff().dropna().dt.days.between(20, 89).mean() > 0.98
+    assert patients.sbp.var().mean() ** 0.5 == pytest.approx(5, abs=0.7)
+    assert patients.sbp.mean().std() == pytest.approx(12, abs=1.5)
+    assert rows.groupby("sex").sbp.mean().diff()["M"] == pytest.approx(10, abs=4)
+    assert patients.dose.diff().dropna().eq(0).mean() == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("n", [0, 1, 333])
+def test_a_number_of_rows_is_exact(model, n):
+    assert len(model.sample(n)) == n
+
+
+def test_chunks_share_no_key(model):
+    first = model.sample(groups=20)
+    assert not model.sample(groups=20, start=len(first)).patient_id.isin(first.patient_id).any()
+
+
+def test_given_values_ranges_and_shares(model):
+    rows = model.sample(groups=100, given={"sex": {"F": 0.9, "M": 0.1}, "born": slice(1980, None)}, random_state=0)
+    assert rows.groupby("patient_id").sex.first().value_counts().to_dict() == {"F": 90, "M": 10}
+    assert rows.born.min() >= 1980
+    rows = model.sample(600, given={"smokes": {"yes": 0.8}, "sbp": slice(135, None)}, random_state=0)
+    assert_patients_are_whole(rows)
+    assert (len(rows), rows.smokes.eq("yes").sum(), rows.sbp.min()) == (600, 480, 135)
+    assert rows.sex.eq("M").mean() > 0.6
+    assert model.sample(50, given={"dose": 77, "paid": 31}).query("dose == 77 and paid == 31").shape[0] == 50
+
+
+def test_given_tables(model, truth):
+    some = truth.head(200).sample(frac=1, random_state=0).reset_index(drop=True)
+    for columns in (["sex"], ["sex", "seen_on"], ["sbp"]):
+        rows = model.sample(given=some[["patient_id", *columns]], random_state=0)
+        assert_patients_are_whole(rows.sort_values("seen_on"))
+        assert rows[columns].astype(some[columns].dtypes).equals(some[columns])
+        assert np.array_equal(pd.factorize(rows.patient_id)[0], pd.factorize(some.patient_id)[0])
+        assert not rows.patient_id.isin(truth.patient_id).any()
+    assert model.sample(given=some[["sbp"]]).sbp.equals(some.sbp)
+    rows = model.sample(groups=3, given=pd.DataFrame({"born": [1950, 1960, 1970]}))
+    assert rows.groupby("patient_id").born.first().tolist() == [1950, 1960, 1970]
+
+
+def test_gaps_come_in_the_real_patterns(model):
+    rows = model.sample(groups=1000, gaps=True, random_state=0)
+    assert rows.sbp.isna().mean() == pytest.approx(0.2, abs=0.04)
+    lost = rows.born.isna().groupby(rows.patient_id).mean()
+    assert lost.eq(1).mean() == pytest.approx(0.1, abs=0.04)
+    assert lost.isin([0, 1]).mean() > 0.98
+
+
+def test_a_saved_model_draws_the_same_groups(model, visits, tmp_path):
+    model.save(tmp_path / "model")
+    loaded = MissDiff.load(tmp_path / "model")
+    options = {"groups": 50, "gaps": True, "real": False, "random_state": 0}
+    pd.testing.assert_frame_equal(loaded.sample(**options), model.sample(**options))
+    assert loaded.summary() == model.summary()
+    assert_patients_are_whole(loaded.impute(visits).sort_values("seen_on"))
+
+
+def test_requests_that_cannot_be_met_are_refused(model, truth):
+    with pytest.raises(MissDiffError, match="Leave out one"):
+        model.sample(10, groups=2)
+    with pytest.raises(MissDiffError, match="'smokes' varies within a group"):
+        model.sample(groups=10, given={"smokes": {"yes": 0.5}})
+    with pytest.raises(MissDiffError, match="has no groups"):
+        MissDiff(group=False, effort=0.02).fit(truth[["patient_id", "sbp"]]).sample(groups=2)
+
+
+def test_one_series_runs_on_and_its_total_never_falls():
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2021-01-04", periods=400)
+    sold = rng.poisson(np.where(days.day_of_week < 5, 30, 5)).astype(float)
+    table = pd.DataFrame({"day": days, "sold": sold, "meter": rng.integers(0, 50, 400).cumsum().astype(float)})
+    table["meter"] = table.meter.mask(rng.random(400) < 0.3)
+    model = MissDiff(time="day", random_state=0).fit(table)
+    assert model.impute(table[::-1], random_state=0).meter[::-1].is_monotonic_increasing
+    rows = model.sample(450, random_state=0)
+    assert rows.meter.is_monotonic_increasing
+    assert rows.meter.diff().mean() == pytest.approx(25, abs=5)
+    assert rows.day.diff()[1:].eq(pd.Timedelta("1D")).all()
+    assert rows.sold[rows.day.dt.day_of_week < 5].mean() > 3 * rows.sold[rows.day.dt.day_of_week >= 5].mean()
