@@ -22,6 +22,11 @@ def count_workers(jobs: int, device: torch.device) -> int:
     return max(1, min(jobs, torch.get_num_threads()))
 
 
+def even_or_one(jobs: int) -> int:
+    """How many to divide work into, so that two threads end together."""
+    return jobs + jobs % 2 if jobs > 1 else 1
+
+
 def side_by_side[T](
     jobs: Sequence[Callable[[], T]], workers: int, while_waiting: Callable[[], None] = lambda: None
 ) -> list[T]:

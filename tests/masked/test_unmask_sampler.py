@@ -57,7 +57,7 @@ def test_a_row_s_network_and_calibration_depend_on_that_row_alone(gaussian):
 def replay(network, cells, known, order, expected):
     """Observe the true cells in turn, and check each prediction against `expected(variable)`."""
     layout, hidden = network.layout, ~known[:, network.layout.score_owner]
-    state = network.start(Cells(cells.code * known, cells.score.masked_fill(hidden, 0), cells.width), known)
+    state = network.start(Cells(cells.code * known, cells.score.masked_fill(hidden, 0), cells.width), known, order)
     for variable in order:
         rows, scores = (~known[0, variable]).nonzero()[:, 0], layout.scores_of(variable)
         wanted = expected(variable).of_variable(layout, variable).of_rows(rows)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,19 @@ from missdiff.masked.batches import Batch
 from missdiff.masked.loss import AnyOrderObjective
 from missdiff.masked.method import Configuration, MaskedDiffusion
 from missdiff.masked.network import AnyOrderNetwork
+from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import MOST_HELD_OUT, RowSplit
 from missdiff.nn.interface import TrainingTask
 from missdiff.nn.layout import stretch
+from missdiff.nn.training import Monitor
 from missdiff.plan import MOST_FACTORS
 from missdiff.schema.variable import Floats
+from missdiff.threads import count_workers, even_or_one
 from missdiff.transforms.contrasts import count_scores, with_contrasts
 from missdiff.transforms.table import Transform
 
 ROWS_PER_PATTERN = 2
+ACTIVATIONS_PER_GROUP = 64_000  # in a layer; about what a processor's cache holds
 MOST_SCORES_TIMES_ROWS = 300_000
 # Observed rows per effect. With fewer the bootstrap understates the uncertainty, and a posterior is needed anyway.
 ROWS_TO_TRUST_THE_BOOTSTRAP = 25
@@ -80,14 +84,23 @@ ENSEMBLE = Configuration(OutOfBag, EnsembleObjective)
 
 
 def fit_ensemble(task: TrainingTask, options: Mapping[str, Any]) -> MaskedDiffusion:
-    """One member for each row of weights, as many at a time as the plan allows."""
-    assert task.plan.any_order
-    batches = np.array_split(task.weights, math.ceil(len(task.weights) / task.plan.any_order.shape.members))
-    trained = [
-        MaskedDiffusion.fit(replace(task, weights=weights, monitor=task.monitor.stage(*span)), options, ENSEMBLE)
-        for weights, span in zip(batches, pairwise(np.linspace(0, 1, len(batches) + 1)), strict=True)
-    ]
-    return MaskedDiffusion(task.transforms, _side_by_side([batch.network for batch in trained]), trained[0].order)
+    """One member for each row of weights. Groups of members train side by side, as many as memory allows."""
+    plan, members = task.plan.any_order, len(task.weights)
+    assert plan
+    activations = members * plan.batch * plan.shape.width / batch_factor(task.device)
+    count = max(math.ceil(members / plan.shape.members), math.ceil(activations / ACTIVATIONS_PER_GROUP))
+    groups = np.array_split(task.weights, min(even_or_one(count), members))
+
+    def fit(weights: Floats, seed: int, monitor: Monitor) -> MaskedDiffusion:
+        own = replace(task, weights=weights, monitor=monitor, rng=np.random.default_rng(seed))
+        return MaskedDiffusion.fit(own, options, ENSEMBLE)
+
+    trained = task.monitor.share_among(
+        [partial(fit, weights, int(task.rng.integers(2**63))) for weights in groups],
+        [len(weights) for weights in groups],
+        count_workers(min(len(groups), math.ceil(plan.shape.members / len(groups[0]))), task.device),
+    )
+    return MaskedDiffusion(task.transforms, _joined([batch.network for batch in trained]), trained[0].order)
 
 
 def ensemble_transforms(transforms: Sequence[Transform], values: Floats) -> list[Transform]:
@@ -111,7 +124,7 @@ def with_more_contrasts(
     )
 
 
-def _side_by_side(networks: Sequence[AnyOrderNetwork]) -> AnyOrderNetwork:
+def _joined(networks: Sequence[AnyOrderNetwork]) -> AnyOrderNetwork:
     """One network with the members of all."""
     shape = replace(networks[0].shape, members=sum(network.shape.members for network in networks))
     joined, states = AnyOrderNetwork(networks[0].layout, shape, torch.Generator()), [n.state_dict() for n in networks]

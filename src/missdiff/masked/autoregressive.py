@@ -100,7 +100,7 @@ class Autoregressive(nn.Module):
         logit_gate = self.logit_gate.flatten(0, 1).index_select(0, self.places[: self.layout.modelled.classes])
         return Outputs(out[None], logit_gate[None])
 
-    def start(self, cells: Cells, known: Tensor) -> "AutoregressiveState":
+    def start(self, cells: Cells, known: Tensor, order: list[int]) -> "AutoregressiveState":
         """The `known` cells of each row must be the first in the order, since these networks cannot look ahead."""
         return AutoregressiveState(self, cells, known)
 

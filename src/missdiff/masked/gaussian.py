@@ -47,27 +47,21 @@ class FactorModel(nn.Module):
         covariance = self._posterior_covariance(given)
         return Posterior(self._posterior_mean(score, given, covariance), covariance)
 
-    def predict(self, posterior: Posterior, scores: slice = slice(None)) -> tuple[Tensor, Tensor]:
+    def predict(self, posterior: Posterior) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation, each (members, scores, rows), of scores that were not given."""
-        loadings = self.loadings[:, scores]
-        mean = self.mean[:, scores] + loadings @ posterior.mean.mT
-        variance = _outer(loadings) @ posterior.covariance.flatten(2).mT
-        return mean.float(), stretch((variance.clamp(min=0) + self.noise[:, scores]).float().sqrt(), mean.shape[2])
+        mean = self.mean + self.loadings @ posterior.mean.mT
+        variance = _outer(self.loadings) @ posterior.covariance.flatten(2).mT
+        return mean.float(), stretch((variance.clamp(min=0) + self.noise).float().sqrt(), mean.shape[2])
 
     def margins(self) -> Tensor:
         """Each score's mean and standard deviation when nothing is given: (2, members, scores, 1)."""
         return torch.stack([self.mean, (self.loadings.square().sum(2, keepdim=True) + self.noise).sqrt()]).float()
 
-    def observe(self, posterior: Posterior, index: int, score: Tensor) -> Posterior:
-        """The posterior after one more score, of shape (members, rows), is given: a Kalman update."""
-        loading = self.loadings[:, index, :, None]
-        shared = (posterior.covariance.flatten(1, 2) @ loading).view(posterior.covariance.shape[:3])
-        gain = shared / (shared @ loading + self.noise[:, index, None])
-        innovation = (score - self.mean[:, index])[..., None] - posterior.mean @ loading
-        return Posterior(
-            posterior.mean.addcmul(gain, innovation),
-            posterior.covariance.addcmul(gain[..., None], shared[..., None, :], value=-1),
-        )
+    def precision(self) -> tuple[Tensor, Tensor]:
+        """The scores' precision Λ, and Λ W, which takes a complete row's scores to the mean of its factors."""
+        scaled = self.loadings / self.noise
+        to_factors = scaled @ self._posterior_covariance(torch.ones_like(self.noise))[:, 0]
+        return self.noise[..., 0].reciprocal().diag_embed() - to_factors @ scaled.mT, to_factors
 
     def start_from_pairs(self, score: Tensor, seen: Tensor, weight: Tensor) -> None:
         """Take each covariance from the rows that have both scores, since EM crawls where such rows are few."""
@@ -87,7 +81,7 @@ class FactorModel(nn.Module):
             return
         score, weight = score.double(), weight.double() / weight.sum(1, keepdim=True)
         patterns, pattern_of = seen.unique(dim=2, return_inverse=True)
-        pattern_weight = weight.new_zeros(members, patterns.shape[2]).index_add_(1, pattern_of, weight)
+        pattern_weight = weight.new_zeros(patterns.shape[2], members).index_put_((pattern_of,), weight.T, True).T
         hidden = (~patterns * pattern_weight[:, None].sqrt()).mT
         probes = _probes(hidden, factors, generator)
         identity = torch.eye(scores, dtype=torch.float64, device=score.device)

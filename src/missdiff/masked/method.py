@@ -23,7 +23,7 @@ from missdiff.nn.layout import Cells, TensorLayout
 from missdiff.nn.training import Run, train_together
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Floats, Indices
-from missdiff.threads import count_workers, side_by_side
+from missdiff.threads import count_workers, even_or_one, side_by_side
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.table import Transform
 
@@ -129,7 +129,10 @@ class MaskedDiffusion:
                 draw_in_order(autoregressive, cells, filled, trailing, self.order, decoder, generator)
             result[:, rows] = filled.cpu().numpy()
 
-        batches = self._batches(result[0], np.isnan(values).mean() if values.size else 1.0)
+        share_per_pass = np.isnan(values).mean() if values.size else 1.0
+        # Empty rows share their gains.
+        floats_per_row = share_per_pass % 1 * self.network.base.loadings[0].numel()
+        batches = self._batches(result[0], share_per_pass, floats_per_row)
         jobs = [partial(draw, rows, generator_from(rng, self.device)) for rows in batches]
         side_by_side(jobs, count_workers(len(jobs), self.device))
         return result
@@ -139,23 +142,21 @@ class MaskedDiffusion:
     def best_guess(self, values: Floats, decoder: Decoder) -> Floats:
         """One pass of the network gives every missing cell's distribution; the rules then take the guesses in turn."""
         filled = values.copy()
-        for rows in self._batches(values, 1.0):
+        for rows in self._batches(values, 1.0, 4 * self.network.shape.factors**2):
             batch = values[rows]
             cells, seen = cells_of(self.transforms, batch[None], self.device), seen_in(batch, self.device)
             predict = partial(self.network(cells, seen, exact=True).of_variable, self.network.layout)
             filled[rows] = decoder.complete(batch, self.order, predict, self.device)
         return filled
 
-    def _batches(self, values: Floats, share_per_pass: float) -> list[Indices]:
-        """The incomplete rows, in batches of bounded memory."""
+    def _batches(self, values: Floats, share_per_pass: float, floats_per_row: float) -> list[Indices]:
+        """The incomplete rows, in batches of bounded memory. `floats_per_row` is what the factor model needs."""
         _require_context(self.network.layout, values)
         shape, rows = self.network.shape, np.flatnonzero(np.isnan(values).any(1))
-        floats_per_row = 4 * shape.factors**2 + self.network.input_weight.shape[1] + self.network.output_weight.shape[1]
+        floats_per_row += self.network.input_weight.shape[1] + self.network.output_weight.shape[1]
         wanted = ROWS_PER_PASS / max(share_per_pass, 0.25) * batch_factor(self.device)
         size = max(64, int(min(wanted, FLOATS_PER_BATCH / floats_per_row) / shape.members))
-        count = -(-len(rows) // size)
-        # An even number, for two threads to end together.
-        return np.array_split(rows, count + count % 2 * (count > 1)) if count else []
+        return np.array_split(rows, even_or_one(-(-len(rows) // size))) if len(rows) else []
 
 
 def _require_context(layout: TensorLayout, values: Floats) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from missdiff.masked.gaussian import FactorModel, Posterior
+from missdiff.masked.gaussian import FactorModel
+from missdiff.masked.innovations import Innovations
 from missdiff.nn.distribution import Predictive
 from missdiff.nn.hardware import product_dtype
 from missdiff.nn.heads import Baseline, Features, Outputs, Readout
@@ -58,8 +59,8 @@ class AnyOrderNetwork(nn.Module):
 
     def read(self, cells: Cells, given: Tensor) -> tuple[Tensor, Baseline]:
         """The inputs, and what the factor model predicts. Training changes neither."""
-        posterior = self.posterior_of(cells, given)
-        inputs = torch.cat([*self.features(cells, stretch(given, cells.code.shape[2])), _summary(posterior)], 1)
+        posterior = self.base.condition(cells.score, given[:, self.layout.score_owner])
+        inputs = torch.cat([*self.features(cells, stretch(given, cells.code.shape[2])), _summary(posterior.mean)], 1)
         return inputs, Baseline(*self.base.predict(posterior), self.base.margins())
 
     def outputs(self, inputs: Tensor, exact: bool = False) -> Outputs:
@@ -67,50 +68,44 @@ class AnyOrderNetwork(nn.Module):
         hidden = self.trunk(self.input_weight.to(dtype).mT.bmm(inputs.to(dtype)))
         return Outputs(head(self.output_weight, self.bias, hidden), self.logit_gate)
 
-    def posterior_of(self, cells: Cells, given: Tensor) -> Posterior:
-        return self.base.condition(cells.score, given[:, self.layout.score_owner])
-
-    def start(self, cells: Cells, known: Tensor) -> "AnyOrderState":
-        return AnyOrderState(self, cells, known)
+    def start(self, cells: Cells, known: Tensor, order: list[int]) -> "AnyOrderState":
+        return AnyOrderState(self, cells, known, order)
 
 
 class AnyOrderState:
-    """Each row's sum in the input layer, and the posterior of its factors."""
+    """Each row's sum in the input layer, and the mean of its factors."""
 
-    def __init__(self, network: AnyOrderNetwork, cells: Cells, known: Tensor) -> None:
-        self.network, self.margins = network, network.base.margins()
+    def __init__(self, network: AnyOrderNetwork, cells: Cells, known: Tensor, order: list[int]) -> None:
+        layout, self.network, self.margins = network.layout, network, network.base.margins()
         features = torch.cat(network.features(cells, known), 1)
         self.sums = features.mT @ network.input_weight[:, : features.shape[1]]
         self.summary_weight = network.input_weight[:, features.shape[1] :]
-        # Rows that know the same cells, as synthetic rows do, share the costly covariance.
-        alike = bool((known == known[..., :1]).all())
-        self.posterior = network.posterior_of(cells, known[..., :1] if alike else known)
+        # Rows that know the same cells, as synthetic rows do, share the costly factorisation.
+        given = known[0, layout.score_owner, : 1 if (known == known[..., :1]).all() else None]
+        in_order = torch.tensor(order, device=layout.device).argsort()[layout.score_owner].argsort(stable=True)
+        self.innovations = Innovations(network.base, cells.score, given, in_order)
 
     def predict(self, variable: int, rows: Tensor | slice) -> Predictive:
         """What `AnyOrderNetwork.forward` gives for one variable."""
-        network, layout, sums, posterior = self.network, self.network.layout, self.sums, self.posterior
-        if isinstance(rows, Tensor):
-            sums, posterior = sums.index_select(1, rows), Posterior(*(part.index_select(1, rows) for part in posterior))
-        self.selected, outputs, scores = (sums, posterior), network.outputs_of[variable], layout.scores_of(variable)
-        hidden = network.trunk.infer(sums.mT.baddbmm(self.summary_weight.mT, _summary(posterior)))
+        network, layout = self.network, self.network.layout
+        self.selected = self.sums.index_select(1, rows) if isinstance(rows, Tensor) else self.sums
+        outputs, scores = network.outputs_of[variable], layout.scores_of(variable)
+        factors, mean, sd = self.innovations.predict(scores, rows)
+        hidden = network.trunk.infer(self.selected.mT.baddbmm(self.summary_weight.mT, _summary(factors)))
         out = head(network.output_weight[:, outputs], network.bias[:, outputs], hidden)
-        baseline = Baseline(*network.base.predict(posterior, scores), self.margins[:, :, scores])
         logit_gate = network.logit_gate[:, layout.classes_of(variable)]
+        baseline = Baseline(mean, sd, self.margins[:, :, scores])
         return network.readout_of[variable].of_one(Outputs(out, logit_gate), baseline)
 
     def observe(self, variable: int, rows: Tensor | slice, cell: Cells) -> None:
-        network, (sums, posterior) = self.network, self.selected
-        for index, score in enumerate(cell.score.unbind(1), network.layout.score_start[variable]):
-            posterior = network.base.observe(posterior, index, score)
+        network = self.network
+        self.innovations.observe(cell.score)
         features = torch.cat(network.features_of[variable](cell), 1)
-        sums = sums.baddbmm(features.mT, network.input_weight[:, network.inputs_of[variable]])
+        self.selected.baddbmm_(features.mT, network.input_weight[:, network.inputs_of[variable]])
         if isinstance(rows, Tensor):
-            for whole, part in zip((self.sums, *self.posterior), (sums, *posterior), strict=True):
-                whole.index_copy_(1, rows, part)
-        else:
-            self.sums, self.posterior = sums, posterior
+            self.sums.index_copy_(1, rows, self.selected)
 
 
-def _summary(posterior: Posterior) -> Tensor:
+def _summary(factors: Tensor) -> Tensor:
     """The factors, and a constant that serves as the input layer's bias."""
-    return nn.functional.pad(posterior.mean.float().mT.clamp(-6, 6) * 1.5, (0, 0, 0, 1), value=1.0)
+    return nn.functional.pad(factors.float().mT.clamp(-6, 6) * 1.5, (0, 0, 0, 1), value=1.0)

@@ -21,8 +21,11 @@ class State(Protocol):
 
 
 class Network(Protocol):
-    def start(self, cells: Cells, known: Tensor) -> State:
-        """Begin with the cells that are marked in `known`, of shape (1, variables, rows)."""
+    def start(self, cells: Cells, known: Tensor, order: list[int]) -> State:
+        """Begin with the cells that are marked in `known`, of shape (1, variables, rows).
+
+        A row's other cells follow in `order`, and only the last ones may be left out.
+        """
 
 
 def draw_in_order(
@@ -38,7 +41,7 @@ def draw_in_order(
     """Draw the `wanted` cells, (rows, variables), into `filled`: (members, rows, variables), encoded in `cells`."""
     if not (steps := rows_by_variable(wanted, order, filled.device)):
         return
-    state = network.start(cells, ~filled[:1].isnan().mT)
+    state = network.start(cells, ~filled[:1].isnan().mT, order)
     for variable, rows in steps:
         predicted = shifted(state.predict(variable, rows), variable, shifts)
         drawn = decoder.fill(filled, variable, rows, predicted, generator)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from missdiff.nn.distribution import Predictive
-from missdiff.nn.layout import Cells, TensorLayout
+from missdiff.nn.layout import Cells, TensorLayout, sum_by_owner
 
 FREQUENCY_RATIO = 1.8
 LOGIT_LIMIT, LOG_SCALE_LIMITS = 40.0, (-6.0, 3.0)
@@ -137,7 +137,7 @@ class Readout:
         return torch.add(layout.log_share * LOG2_E, logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT), alpha=LOG2_E).exp2_()
 
     def _total(self, odds: Tensor) -> Tensor:
-        return odds.new_zeros(len(odds), len(self.layout), odds.shape[2]).index_add_(1, self.layout.class_owner, odds)
+        return sum_by_owner(odds, self.layout.class_owner, len(self.layout))
 
     def _of_numbers(self, baseline: Baseline) -> tuple[Tensor, Tensor]:
         return baseline.mean[:, self.layout.number_score, None], baseline.sd[:, self.layout.number_score, None]
@@ -156,9 +156,7 @@ class Readout:
             return -((layout.link_class_score - mean) / sd).square() / 2 - sd.log()
 
         ratio = log_density(linear, baseline.sd) - log_density(*baseline.margins)
-        odds = linear.new_zeros(len(linear), len(layout.linked), linear.shape[2]).index_add_(
-            1, layout.link_owner, ratio
-        )
+        odds = sum_by_owner(ratio, layout.link_owner, len(layout.linked))
         # Gaussian tails are too thin to be believed far out.
         return odds * (1 + odds.abs() / 8).rsqrt()
 

@@ -31,6 +31,16 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
     return table.expand(len(rows), -1, -1).gather(2, rows[:, None].expand(-1, table.shape[1], -1))
 
 
+def sum_by_owner(values: Tensor, owner: Tensor, owners: int) -> Tensor:
+    """From (..., entries, rows) to (..., owners, rows).
+
+    A GPU's `index_add_` sums in any order, and a seed would then not fix the result.
+    """
+    if values.device.type == "cpu":
+        return values.new_zeros(*values.shape[:-2], owners, values.shape[-1]).index_add_(-2, owner, values)
+    return (torch.arange(owners, device=owner.device)[:, None] == owner).to(values.dtype) @ values
+
+
 def stretch(shared: Tensor, rows: int) -> Tensor:
     """Repeat each entry of the last axis for the run of rows that share it."""
     return shared[..., None].expand(*shared.shape, rows // shared.shape[-1]).flatten(-2)

@@ -139,6 +139,6 @@ class Soap:
         length = torch.stack([gradient.norm(dim=1) for gradient in gradients]).norm(dim=0)
         if self.usual_length is None:
             self.usual_length = length.clone()
-        factor = ((1.5 * self.usual_length + 1e-3) / (length + 1e-12)).clamp(max=1)
+        factor: Tensor = ((1.5 * self.usual_length + 1e-3) / (length + 1e-12)).clamp(max=1)
         self.usual_length.lerp_(length * factor, 0.1)
         return factor[:, None]

@@ -61,8 +61,8 @@ class ScoreNetwork(nn.Module):
         out = head(self.output_weight, self.bias, hidden)[0].float()
         mean, log_scale, log_odds = out.split([space.numbers, space.numbers, space.levels])
         odds = own.mul_(space.is_class) * log_odds.clamp(-15, 15).exp()
-        total = odds.new_zeros(len(space.sizes), odds.shape[1]).index_add(0, space.block_of, odds)
-        return Denoised(mean + OFFSET, log_scale.clamp(-6, 2).exp(), odds / total.index_select(0, space.block_of))
+        probability = torch.cat([odds[:0], *(block / block.sum(0) for block in odds.split(space.sizes))])
+        return Denoised(mean + OFFSET, log_scale.clamp(-6, 2).exp(), probability)
 
     def _smooth_features(self, numbers: Tensor, noise: Tensor) -> list[Tensor]:
         """The numbers and the noise, each with Fourier features. A number's fade as the noise drowns them."""

@@ -33,11 +33,11 @@ class Space(nn.Module):
         self.levels = sum(self.sizes)
         self.extra_level = sizes.cumsum(0) - 1
         self.first_level = self.extra_level + 1 - sizes
-        self.block_of = torch.arange(len(sizes), device=device).repeat_interleave(sizes)
+        block_of = torch.arange(len(sizes), device=device).repeat_interleave(sizes)
         self.is_class = torch.ones(self.levels, 1, device=device).index_fill(0, self.extra_level, 0)
         self.height = HOT * self.is_class + OFFSET * (1 - self.is_class)
         block_owner = torch.tensor(self.blocked, dtype=torch.long, device=device)
-        self.owner = torch.cat([layout.number_owner, block_owner[self.block_of]])
+        self.owner = torch.cat([layout.number_owner, block_owner[block_of]])
         self.register_buffer("centre", torch.zeros(self.numbers, 1, device=device))
         self.register_buffer("sd", torch.ones(self.numbers, 1, device=device))
         self.register_buffer("missing_log_odds", torch.zeros(self.numbers, 1, device=device))
