@@ -10,6 +10,7 @@ import pandas as pd
 
 from missdiff.display import as_html
 from missdiff.frames import to_pandas
+from missdiff.groups.grouping import Grouping
 from missdiff.io.tables import ReadOptions, Source, open_table
 from missdiff.notices import blanks_in_doubt
 from missdiff.rules.structure import Structure
@@ -119,6 +120,7 @@ def inspect_table(
     find_rules: bool = True,
     not_applicable: bool | Sequence[str] | Mapping[str, bool] = True,
     group: Hashable = None,
+    time: Hashable = None,
     rare: int = 5,
 ) -> Inspection:
     """Inspect a table, a file or a database. `table` and `query` are as for `read_table`, the rest as for MissDiff.
@@ -140,6 +142,7 @@ def inspect_table(
     schema = Schema.infer(frame, columns, rare, group)
     values = schema.encode(frame)
     structure = Structure.find(values, schema, rules=rules, find_rules=find_rules, not_applicable=not_applicable)
+    grouping = Grouping.find(frame, schema, values, group, time)
     described = schema.descriptions()
     gaps = frame.isna().to_numpy(copy=True)
     gaps[:, [column.modelled for column in described]] = np.isnan(values)
@@ -160,6 +163,7 @@ def inspect_table(
             *notes,
             *schema.warnings(),
             *schema.people_notes(),
+            *(grouping.describe(schema) if grouping else []),
             *structure.warnings,
             *blanks_in_doubt(structure),
             *lookalike_labels(schema),

@@ -20,7 +20,7 @@ MISSING_TEXT = "missing"
 
 
 class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Fills each gap with its mean or likeliest label, given the other cells of its row.
+    """Fills each gap with its mean or likeliest label, given the other cells of its row, and its group's other rows.
 
     It learns in `fit` alone, and never from `y`. A frame comes out as a frame with the same dtypes, and anything
     else as an array. No gap is left: a column that cannot be modelled gets its median, 0 if it was empty, or
@@ -28,7 +28,7 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
 
     Args:
         add_indicator: Append a 0/1 column for each column that had gaps in `fit`.
-        columns, rules, find_rules, effort, max_seconds, device, random_state: As for `MissDiff`.
+        columns, rules, find_rules, group, time, effort, max_seconds, device, random_state: As for `MissDiff`.
 
     Attributes:
         model_: The fitted `MissDiff`.
@@ -42,6 +42,8 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         columns: Mapping[Hashable, str] | None = None,
         rules: Sequence[str] = (),
         find_rules: bool = True,
+        group: Hashable = None,
+        time: Hashable = None,
         effort: float = 1.0,
         max_seconds: float | None = None,
         device: str = "auto",
@@ -51,6 +53,8 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         self.columns = columns
         self.rules = rules
         self.find_rules = find_rules
+        self.group = group
+        self.time = time
         self.effort = effort
         self.max_seconds = max_seconds
         self.device = device
@@ -60,11 +64,16 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         """Learn from the observed cells of `X`."""
         frame, _ = self._read(X, reset=True)
         options = self.get_params()
-        # A numeric feature that looks like a record number is still a feature.
-        numbers = {str(label): "number" for label, cells in frame.items() if holds(cells) == "number"}
-        options["columns"] = numbers | {str(label): kind for label, kind in (self.columns or {}).items()}
+        schema = Schema.infer(frame, self.columns, group=self.group)
+        # A numeric feature that looks like a record number is still a feature, unless it is the groups' key.
+        numbers = [
+            at for at, (_, cells) in enumerate(frame.items()) if holds(cells) == "number" and at != schema.person
+        ]
+        declared = {str(label): kind for label, kind in (self.columns or {}).items()}
+        options["columns"] = dict.fromkeys(map(str, frame.columns[numbers]), "number") | declared
         self.indicated_ = np.flatnonzero(frame.isna().any() & bool(options.pop("add_indicator")))
-        schema = Schema.infer(frame, options["columns"], group=False)
+        if not all(schema.columns[at].modelled for at in numbers):
+            schema = Schema.infer(frame, options["columns"], group=self.group)
         answers = {schema.variables[j].name for j in Blanks.find(schema.encode(frame), schema, True).answers}
         keep = {variable.name: variable.name in answers for variable in schema.variables}
         self.model_ = MissDiff(**options, not_applicable=keep, impute_only=True)
@@ -77,7 +86,7 @@ class MissDiffImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         return self
 
     def transform(self, X: Any) -> Any:
-        """`X` with its gaps filled. What a row gets does not depend on the other rows."""
+        """`X` with its gaps filled. What a row gets depends on no other rows than those of its own group."""
         check_is_fitted(self, "model_")
         frame, container = self._read(X, reset=False)
         # scikit-learn has checked the names where both sides have them, and else goes by position.

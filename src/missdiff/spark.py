@@ -3,7 +3,7 @@
 import copy
 import math
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from missdiff.blocks import ClusterSample, block_rows, sample_block
 from missdiff.errors import MissDiffError, import_extra
 from missdiff.frames import Container, to_pandas
 from missdiff.io.source import SAMPLE_CELLS, SAMPLE_ROWS
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 ROWS_PER_BLOCK = 20_000
+ROW, HASHES = "position", 2**30
 # The types that Spark lacks, and the narrowest of its own that hold them.
 WIDER_TYPES = {
     pa.uint8(): pa.int16(),
@@ -32,13 +34,13 @@ WIDER_TYPES = {
 
 
 def fit(frame: "DataFrame", *, rows: int | None = None, random_state: Seed = None, **options: Any) -> MissDiff:
-    """Learn from a uniform sample of about `rows` rows, by default 200,000. The `options` are those of `MissDiff`."""
+    """Learn from about `rows` rows, by default 200,000, in whole groups. The `options` are those of `MissDiff`."""
     _check_frame(frame)
     rows = _default_rows(frame) if rows is None else rows
     check_count("rows", rows, least=1)
     # Executors may have no GPU, whatever the driver has.
     model = MissDiff(random_state=random_state, **{"device": "cpu", **options})
-    return model.fit(_collect(frame, rows))
+    return model.fit(_collect(frame, rows, options))
 
 
 def impute(model: MissDiff, frame: "DataFrame", *, point: bool = False, random_state: Seed = None) -> "DataFrame":
@@ -50,17 +52,21 @@ def impute(model: MissDiff, frame: "DataFrame", *, point: bool = False, random_s
     if void := [field.name for field in empty.schema if field.name in modelled and pa.types.is_null(field.type)]:
         raise MissDiffError(f"Column {void[0]!r} has the type void, which can hold no fill. Cast it to its own type.")
     packed, seed, names = _pack(model), _draw_seed(random_state), frame.columns
+    groups = model.groups_
+    grouped = groups is not None and (groups.key is None or groups.key in names)
+    key = _plain_name(frame, groups.key) if groups and grouped else None
 
     def fill(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for numbered in (batch for batch in batches if len(batch)):
+        batches = (batch for batch in batches if len(batch))
+        for numbered in _whole_groups(batches, key) if grouped else batches:
             rng, batch = _stream(seed, numbered.column(0)[0].as_py()), numbered.remove_column(0).rename_columns(names)
             filled = _unpack(packed).impute(batch, point=point, random_state=rng)
             yield pa.record_batch(list(map(_in_type_of, batch.columns, filled.columns)), names=names)
 
-    # mapInArrow would take a dot in a name for a struct's field.
-    plain = frame.toDF(*(f"column{position}" for position in range(len(names))))
-    # A task's own partition number would repeat under a later coalesce. These row numbers never do.
-    return plain.selectExpr("monotonically_increasing_id()", "*").mapInArrow(fill, frame.schema)
+    numbered = _numbered(frame)
+    if grouped:
+        numbered = (numbered.repartition(key) if key else numbered.repartition(1)).sortWithinPartitions(key or ROW, ROW)
+    return numbered.mapInArrow(fill, frame.schema)
 
 
 def sample(
@@ -85,19 +91,17 @@ def sample(
     if real is not None and real is not False:
         _check_frame(real)
         # A sample's size varies, and a larger one holds all the rows of a smaller one.
-        learned_from = _collect(real, max(_default_rows(real), math.ceil(1.05 * model.rows_)))
+        learned_from = _collect(real, max(_default_rows(real), math.ceil(1.05 * model.rows_)), model.get_params())
     example = _as_arrow(model.sample(1, given=given, real=learned_from, random_state=0))
     fields = [field.with_type(_spark_type(field.type)) for field in example.schema]
     schema = types.from_arrow_schema(pa.schema(fields), prefer_timestamp_ntz=True).toNullable()
-    packed, seed, size = _pack(model), _draw_seed(random_state), ROWS_PER_BLOCK
+    packed, seed, size = _pack(model), _draw_seed(random_state), block_rows(model, ROWS_PER_BLOCK, n)
     arrow_schema = spark.createDataFrame([], schema).toArrow().schema
 
     def make(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for start in (block * size for batch in batches for block in batch.column(0).to_pylist()):
-            count, rng = min(size, n - start), _stream(seed, start)
-            rows = _unpack(packed).sample(
-                count, given=given, gaps=gaps, real=learned_from, random_state=rng, start=start
-            )
+            options = {"given": given, "gaps": gaps, "real": learned_from, "random_state": _stream(seed, start)}
+            rows = sample_block(_unpack(packed), start, size, n, **options)
             # Spark's times stop at microseconds.
             yield from _as_arrow(rows).cast(arrow_schema, safe=False).to_batches()
 
@@ -115,10 +119,44 @@ def _default_rows(frame: "DataFrame") -> int:
     return min(SAMPLE_ROWS, SAMPLE_CELLS // max(len(frame.columns), 1))
 
 
-def _collect(frame: "DataFrame", rows: int) -> pa.Table:
-    """A uniform sample of about `rows` rows. Its seed is fixed, so that `sample` finds the rows that `fit` took."""
+def _collect(frame: "DataFrame", rows: int, options: Mapping[str, Any]) -> pa.Table:
+    """A sample of about `rows` rows. Its seed is fixed, so that `sample` finds the rows that `fit` took."""
     total = frame.count()
-    return _to_arrow(frame if total <= rows else frame.sample(fraction=rows / total, seed=0))
+    uniform = _to_arrow(frame if total <= rows else frame.sample(fraction=rows / total, seed=0))
+    if total <= rows or not (plan := ClusterSample.plan(to_pandas(uniform)[0], total, options)):
+        return uniform
+    if not (key := _plain_name(frame, plan.key)):
+        return _to_arrow(frame.limit(rows))
+    group = f"if({key} is null, xxhash64({ROW}), xxhash64({key}))"
+    chosen = _numbered(frame).where(f"pmod({group}, {HASHES}) <= {plan.share * HASHES}")
+    placed = chosen.selectExpr("*", f"row_number() over (partition by {group} order by {ROW}) as place")
+    return _to_arrow(placed.where(f"place <= {plan.most_rows}").sort(ROW).drop(ROW, "place").toDF(*frame.columns))
+
+
+def _numbered(frame: "DataFrame") -> "DataFrame":
+    """With a first column of row numbers, and with plain names, since Spark would take a dot for a struct's field."""
+    plain = frame.toDF(*(f"column{position}" for position in range(len(frame.columns))))
+    # A task's own partition number would repeat under a later coalesce. These row numbers never do.
+    return plain.selectExpr(f"monotonically_increasing_id() as {ROW}", "*")
+
+
+def _plain_name(frame: "DataFrame", label: Hashable) -> str | None:
+    return None if label is None else f"column{frame.columns.index(str(label))}"
+
+
+def _whole_groups(batches: Iterable[pa.RecordBatch], key: str | None) -> Iterator[pa.RecordBatch]:
+    """Batches that are sorted by `key`, cut anew between groups. Without a key, all their rows are one group."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        # -1 for a missing key, whose rows are each a group of their own.
+        cut = pc.index(batch[key], batch[key][-1]).as_py() if key else 0
+        cut = len(batch) if cut < 0 else cut
+        if cut > 0:
+            yield pa.concat_batches([*held, batch[:cut]])
+            held = []
+        held += [batch[cut:]] * (cut < len(batch))
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _to_arrow(frame: "DataFrame") -> pa.Table:

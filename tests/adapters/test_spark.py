@@ -191,3 +191,20 @@ def test_a_struct_with_required_fields_passes_through(spark):
     assert imputed.schema == frame.schema
     assert imputed.where("x is not null").drop("x").collect() == frame.drop("x").collect()
     assert [row[1:] for row in missdiff.spark.sample(model, spark, 3).collect()] == [(None, None)] * 3
+
+
+def test_groups_stay_whole_in_the_sample_the_fills_and_the_blocks(spark, monkeypatch):
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(600), 3)
+    whole = pd.DataFrame(
+        {"patient.id": who, "visit": np.tile([1, 2, 3], 600), "born": rng.integers(1, 99, 600)[who] / 2}
+    )
+    hidden = whole.visit == rng.integers(1, 4, 600)[who]
+    table = whole.assign(born=whole.born.mask(hidden)).sample(frac=1, random_state=0, ignore_index=True)
+    frame = spark.createDataFrame(pa.table(table))
+    model = missdiff.spark.fit(frame, rows=600, group="patient.id", time="visit", effort=0.05, random_state=0)
+    assert model.rows_ == 3 * model.groups_.total and 450 < model.rows_ < 750
+    filled = missdiff.spark.impute(model, frame, random_state=0).toArrow().to_pandas()
+    pd.testing.assert_frame_equal(filled.sort_values(["patient.id", "visit"], ignore_index=True), whole)
+    monkeypatch.setattr(missdiff.spark, "ROWS_PER_BLOCK", 100)
+    made = missdiff.spark.sample(model, spark, 300, random_state=0).toArrow().to_pandas()
+    assert made["patient.id"].value_counts().tolist() == [3] * 100

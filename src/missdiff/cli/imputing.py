@@ -1,6 +1,7 @@
 """The command that fills gaps, once or in several copies."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import pandas as pd
 from missdiff.cli.job import Job, destination
 from missdiff.cli.reporting import open_report
 from missdiff.errors import MissDiffError
+from missdiff.io.grouped import map_groups
 from missdiff.io.output import Writer
 from missdiff.io.places import Place
 from missdiff.io.source import Source
@@ -49,9 +51,13 @@ def write_imputations(
     # One generator runs on through the chunks, so that no two share a random stream.
     rng = np.random.default_rng(job.seed)
     filled, left, done, kept = 0, pd.Series(0, index=source.sample.columns), 0, []
-    for chunk in source.chunks():
+    fill = partial(model.impute, point=point, random_state=rng)
+    if (groups := model.groups_) and (groups.key is None or groups.key in source.sample):
+        imputed = map_groups(source, groups.key, fill)
+    else:
+        imputed = ((chunk, fill(chunk.frame)) for chunk in source.chunks())
+    for chunk, frame in imputed:
         job.console.progress("writing", done, source.rows)
-        frame = model.impute(chunk.frame, point=point, random_state=rng)
         rows = chunk.for_output(frame)
         is_filled = chunk.frame.isna() & rows.notna()
         filled += int(is_filled.to_numpy().sum())

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from missdiff.blocks import ClusterSample
 from missdiff.cli.console import Console
 from missdiff.cli.options import Reading, SchemaOptions, Training, Writing
 from missdiff.errors import MissDiffError
@@ -12,6 +13,7 @@ from missdiff.io import formats
 from missdiff.io.atomic import atomic_path
 from missdiff.io.databases.reader import DatabaseSource, is_database
 from missdiff.io.databases.writer import DatabaseWriter
+from missdiff.io.grouped import sample_groups
 from missdiff.io.output import Writer, check_format, open_output, refuse_overlap
 from missdiff.io.places import STDIN, STDOUT, Place
 from missdiff.io.source import KnownColumn, ReadOptions, Source, WriteOptions
@@ -48,6 +50,14 @@ class Job:
         self.console.say("\n".join([f"Read {shape} from {data}.", *source.notes]))
         for suspect in suspected_codes(source.sample)[:CODES_SHOWN]:
             self.console.note(str(suspect))
+        return self.sampled_by_groups(source, model)
+
+    def sampled_by_groups(self, source: Source, model: MissDiff | None) -> Source:
+        """The source, whose sample of a long file now holds whole groups, if its rows come in groups."""
+        if not source.is_sample_complete:
+            options = model.get_params() if model else self.arguments(source)
+            if plan := ClusterSample.plan(source.sample, source.rows, options):
+                source.sample = sample_groups(source, plan.key, plan.share, plan.most_rows)
         return source
 
     def check_output(self, output: Place, *inputs: Place | None, report: Path | None = None) -> None:

@@ -128,6 +128,11 @@ class SchemaOptions:
         str | None, _table("The column that tells whose each row is. By default it is found.", metavar="COLUMN")
     ] = None
     no_group: Annotated[bool, _table("Each row is a person of its own.", "--no-group")] = False
+    time: Annotated[
+        str | None,
+        _table("The column that orders a group's rows. By default it is found.", metavar="COLUMN"),
+    ] = None
+    no_time: Annotated[bool, _table("A group's rows have no order.", "--no-time")] = False
     rare: Annotated[
         int,
         _table("Withhold labels that fewer people hold; 0 withholds none.", min=0, metavar="N", show_default=True),
@@ -143,10 +148,12 @@ class SchemaOptions:
         gates = self.not_applicable or []
         if "off" in gates and len(gates) > 1:
             raise MissDiffError("--not-applicable cannot be off and also declare a column. Give one or the other.")
-        if self.group and self.no_group:
-            raise MissDiffError("--group and --no-group contradict each other. Give one or the other.")
+        for name, named, denied in (("group", self.group, self.no_group), ("time", self.time, self.no_time)):
+            if named and denied:
+                raise MissDiffError(f"--{name} and --no-{name} contradict each other. Give one or the other.")
         return {
             "group": False if self.no_group else self.group,
+            "time": False if self.no_time else self.time,
             "rules": self.rule or (),
             "find_rules": not self.no_find_rules,
             "not_applicable": False if "off" in gates else gates or True,

@@ -53,10 +53,10 @@ def report_on(
         schema = model.schema_ if model else Schema.infer(source.sample, job.kinds(source))
         # Another tool may have written these, in a layout and dialect of its own.
         reading = replace(job.reading, delimiter=None, encoding=None, header_row=None, sheet=None, query=None)
-        tables = {
-            role: open_input(place, replace(reading, table=table or reading.table), {}, schema).sample
-            for role, (place, table) in others.items()
-        }
+        tables = {}
+        for role, (place, table) in others.items():
+            other = open_input(place, replace(reading, table=table or reading.table), {}, schema)
+            tables[role] = job.sampled_by_groups(other, model).sample
         if not model:
             options |= {"columns": job.kinds(source), **job.declared.arguments()}
         options |= {"title": f"Report on {data.name}", "random_state": job.seed or 0}

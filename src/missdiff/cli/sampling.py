@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from missdiff.blocks import block_rows, sample_block
 from missdiff.cli.given import check_names, read_given, split_given
 from missdiff.cli.job import Job, destination
 from missdiff.cli.reporting import check_questions, open_report
@@ -84,12 +85,13 @@ def write_samples(
     """Write synthetic rows chunk by chunk. With `keep`, return the first chunks."""
     # One generator runs on through the chunks, so that no two share a random stream.
     rng = np.random.default_rng(job.seed)
-    size, kept = chunk_rows(len(model.schema_.descriptions())), []
+    size, kept = block_rows(model, chunk_rows(len(model.schema_.descriptions())), rows), []
     wanted = read_given(given or {}, model.schema_)
     for start in range(0, rows, size):
         job.console.progress("writing", start, rows)
-        table = model.sample(min(size, rows - start), given=wanted, gaps=gaps, real=real, random_state=rng, start=start)
-        frame = to_pandas(table)[0]
+        frame = to_pandas(sample_block(model, start, size, rows, given=wanted, gaps=gaps, real=real, random_state=rng))[
+            0
+        ]
         writer.write(frame)
         if keep and start < SAMPLE_ROWS:
             kept.append(frame)
