@@ -19,6 +19,8 @@ from missdiff.groups.state import GroupedState
 from missdiff.groups.training import Trainer
 from missdiff.host import isolated
 from missdiff.inference.ensemble import ensemble_transforms, fit_ensemble
+from missdiff.inference.formula import Formula
+from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.augmentation import Smcfcs
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.patterns import MissingnessModel
@@ -122,10 +124,20 @@ class FittedState(FittedTable):
 def learn(table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None) -> FittedTable: ...
 @overload
 def learn(
-    table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None, members: int
+    table: Any,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Progress | None,
+    members: int,
+    formula: Formula | None,
 ) -> FittedState: ...
 def learn(
-    table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None = None, members: int = 1
+    table: Any,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Progress | None = None,
+    members: int = 1,
+    formula: Formula | None = None,
 ) -> FittedTable:
     """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own."""
     started = time.perf_counter()
@@ -147,6 +159,7 @@ def learn(
         find_rules=settings.find_rules and settings.method == "unmask",
         not_applicable=settings.not_applicable,
     )
+    stated = BoundFormula.of(formula, schema, values) if formula else None
     people = schema.people(frame)
     real_rows = RealRows(structure, values, people) if members == 1 else None
     values = structure.extend(values, "train")
@@ -181,7 +194,8 @@ def learn(
             method, smcfcs = METHOD_CLASSES[settings.method].fit(task, settings.method_options), None
         else:
             ensemble = fit_ensemble(replace(task, monitor=monitor.stage(0, ENSEMBLE_SHARE)), settings.method_options)
-            method, smcfcs = ensemble, Smcfcs.fit(ensemble, replace(task, monitor=monitor.stage(ENSEMBLE_SHARE, 1)))
+            rest = replace(task, monitor=monitor.stage(ENSEMBLE_SHARE, 1))
+            method, smcfcs = ensemble, Smcfcs.fit(ensemble, rest, stated)
     learned = FittedState(
         container, schema, structure, transforms, transforms, method, None, rows=len(frame), gaps=gaps
     )

@@ -130,7 +130,8 @@ def test_a_report_judges_the_output_and_does_not_change_it(missdiff, patients, c
 
 
 def test_a_report_on_copies(missdiff, patients):
-    missdiff("impute", patients, "-o", "long.csv", "-m", 3, "--report", "r.json", "--effort", 0.05)
+    options = ["-m", 3, "--formula", "height ~ sex", "--report", "r.json", "--effort", 0.05]
+    assert "the linear model height ~ sex" in missdiff("impute", patients, "-o", "long.csv", *options).err
     found = json.loads(Path("r.json").read_text())
     assert found["multiple"]["m"] == 3 and found["imputed"]["calibration"]
 

@@ -27,9 +27,11 @@ def redrawn(copies):
 
 def products(copies):
     """(outcome, factor, factor) for each product in an outcome's regression."""
-    smcfcs, names = copies._learned.smcfcs, copies[0].columns
-    terms = smcfcs.product_terms() if smcfcs else {}
-    return {(names[outcome], names[j], names[k]) for outcome, pairs in terms.items() for j, k in pairs}
+    if not (smcfcs := copies._learned.smcfcs):
+        return set()
+    names, owner = copies[0].columns, smcfcs.joint.basis.owner
+    pairs = [(outcome.variable, *owner[term]) for outcome in smcfcs.joint.outcomes for term in outcome.terms.T]
+    return {tuple(names[list(pair)]) for pair in pairs if pair[1] >= 0}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_an_effect_in_one_group_is_kept(subgroups):
 
 def test_the_methods_text_names_the_redrawn_columns_and_the_product(subgroups):
     text = subgroups[2].methods_text()
-    assert "The fills of group, dose, y were then redrawn" in text
+    assert "The imputed values of group, dose, y were then redrawn" in text
     assert "y (with group × dose" in text
 
 

@@ -144,6 +144,8 @@ def impute(
         int | None,
         typer.Option("--copies", "-m", min=2, help="Multiple imputation: write this many copies, with .imp and .id."),
     ] = None,
+    formula: Formula = None,
+    family: Family = None,
     report: ReportFile = None,
     running: Running,
     reading: Reading,
@@ -157,9 +159,15 @@ def impute(
     for name, given in {"--point": point, "--mark": mark, "--model": model}.items():
         if copies and given:
             raise MissDiffError(f"-m draws each copy from a new model, and cannot go with {name}. Leave one out.")
+    if (formula or family) and not copies:
+        raise MissDiffError(
+            "--formula and --family state the analysis of several copies. Add -m 20, or leave them out."
+        )
     with _job(running, reading, declared, training, writing) as job:
         if copies:
-            imputing.impute_copies(job, locate(data), locate(output, STDOUT), copies, report)
+            imputing.impute_copies(
+                job, locate(data), locate(output, STDOUT), copies, report, formula=formula, family=family
+            )
         else:
             imputing.impute(job, locate(data), locate(output, STDOUT), model, point, mark, report)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -74,15 +74,15 @@ def write_imputations(
     return outcome, kept
 
 
-def impute_copies(job: Job, data: Place, output: Place, m: int, report: Path | None) -> None:
+def impute_copies(job: Job, data: Place, output: Place, m: int, report: Path | None, **stated: Any) -> None:
     """Write the table as it is and then `m` completed copies, one below the other as R's mice reads them."""
     job.check_output(output, data, report=report)
     with open_report(job, report) as write_report:
-        copies = _write_copies(job, data, output, m)
+        copies = _write_copies(job, data, output, m, stated)
         write_report(make=copies.report, title=f"Multiple imputation of {data.name}")
 
 
-def _write_copies(job: Job, data: Place, output: Place, m: int) -> "Copies":
+def _write_copies(job: Job, data: Place, output: Place, m: int, stated: dict[str, Any]) -> "Copies":
     from missdiff.inference.imputations import MOST_CELLS, multiple_impute
 
     source = job.read(data)
@@ -95,7 +95,7 @@ def _write_copies(job: Job, data: Place, output: Place, m: int) -> "Copies":
         (column.astype("string") == "NA").any() for _, column in table.items() if column.dtype.kind == "O"
     )
     with job.open_output(output, (m + 1) * source.rows, source, data, gap="" if has_label_na else "NA") as writer:
-        copies = multiple_impute(table, m, **job.arguments(source))
+        copies = multiple_impute(table, m, **job.arguments(source), **stated)
         chunks = list(source.chunks())
         for number in range(m + 1):
             job.console.progress("writing", number, m + 1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
+from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
@@ -52,6 +52,7 @@ class Formula:
         random: Its terms in the style of lme4. `cluster(id)` counts as `(1 | id)`.
         strata, offsets: The arguments of `strata()` and `offset()`.
         outcome_columns, predictor_columns: Those that it reads, in order, but for the groups of the random effects.
+        family: As the user gave it, if at all.
 
     >>> formula = Formula.parse("log(y) ~ a * b + (1 + a | clinic)", ["a", "b", "y", "clinic"])
     >>> formula.outcome, formula.fixed, formula.random
@@ -66,9 +67,10 @@ class Formula:
     offsets: tuple[str, ...]
     outcome_columns: tuple[str, ...]
     predictor_columns: tuple[str, ...]
+    family: str | None = None
 
     @classmethod
-    def parse(cls, text: str, columns: Iterable[Hashable]) -> "Formula":
+    def parse(cls, text: str, columns: Iterable[Hashable], family: str | None = None) -> "Formula":
         if not isinstance(text, str):
             raise MissDiffError(f"formula must be text, {_EXAMPLE}.")
         names = [str(column) for column in columns]
@@ -107,11 +109,16 @@ class Formula:
             raise MissDiffError(f"The formula {text!r} has {both[0]!r} on both sides. Take it out of the terms.")
         if not outcome_columns:
             raise MissDiffError(f"The outcome of the formula {text!r} names no column.")
-        return cls(text, outcome, right, tuple(random), tuple(strata), tuple(offsets), outcome_columns, predictors)
+        special = tuple(random), tuple(strata), tuple(offsets)
+        return cls(text, outcome, right, *special, outcome_columns, predictors, family)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*self.outcome_columns, *self.predictor_columns)))
+
+    @property
+    def strata_columns(self) -> tuple[str, ...]:
+        return _columns_in(self.strata, list(self.columns))
 
     @property
     def is_survival(self) -> bool:
@@ -149,7 +156,7 @@ class StatedModel:
             raise MissDiffError(f"No row has all the columns of the formula {formula.text!r}.")
         outcome = formula.evaluate(formula.outcome[-1], rows)
         levels = outcome.drop_duplicates().sort_values().tolist()
-        family = _family(formula, outcome, len(levels), family)
+        family = _family(formula, outcome, len(levels), family or formula.family)
         with _explaining(formula.text):
             terms = formulaic.model_matrix(formula.fixed, rows, context=_FUNCTIONS, na_action="ignore").model_spec
         return cls(formula, family, levels[-1], terms.update(output="numpy"))
@@ -224,6 +231,7 @@ def _family(formula: Formula, outcome: pd.Series, levels: int, given: str | None
 def _explaining(text: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            warnings.simplefilter("ignore", DataMismatchWarning)  # an imputed level that no row had
             yield
     except MissDiffError:
         raise

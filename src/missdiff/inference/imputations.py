@@ -38,7 +38,14 @@ ROW_BY_ROW = (
 
 
 def multiple_impute(
-    table: Any, m: int = 20, *, random_state: Seed = None, progress: Progress | None = None, **options: Any
+    table: Any,
+    m: int = 20,
+    *,
+    formula: str | None = None,
+    family: str | None = None,
+    random_state: Seed = None,
+    progress: Progress | None = None,
+    **options: Any,
 ) -> "Copies":
     """Make `m` completed copies of a table, which differ by as much as the gaps leave unknown.
 
@@ -48,6 +55,9 @@ def multiple_impute(
     Args:
         table: Should hold every column of the later analysis, the outcome included.
         m: How many copies. About the percentage of incomplete rows is enough.
+        formula: The analysis, as in "y ~ age * C(arm)" or "Surv(time, event) ~ bs(age, df=4)". The imputations are
+            then compatible with it. Without one, a search looks for the terms that they need.
+        family: The formula's model: "linear", "logistic", "poisson" or "cox". By default, what suits its outcome.
         random_state: The same seed gives the same copies. Without one, a seed is drawn and kept in `Copies.seed`.
         progress: As for `MissDiff`.
         options: `columns`, `rules`, `find_rules`, `not_applicable`, `group`, `effort`, `max_seconds` and `device`, as
@@ -73,9 +83,15 @@ def multiple_impute(
         )
     seed = int(random_state if isinstance(random_state, Integral) else make_rng(random_state).integers(2**32))
     rng = make_rng(seed)
+    if family is not None and formula is None:
+        raise MissDiffError("A family says which model a formula has. Give the formula too, or leave it out.")
     from missdiff.fit import learn
+    from missdiff.inference.formula import Formula
+    from missdiff.inference.formula_values import with_its_categories
 
-    learned = learn(table, settings, rng, progress, members=m)
+    if stated := None if formula is None else Formula.parse(formula, frame.columns, family):
+        settings = with_its_categories(settings, stated, frame)
+    learned = learn(table, settings, rng, progress, members=m, formula=stated)
     values, draw_seed = learned.values_of(frame), int(rng.integers(2**63))
     drawn, schema, structure = draw(learned, values, draw_seed), learned.schema, learned.structure
     notices.tell(
@@ -87,6 +103,7 @@ def multiple_impute(
             *[ROW_BY_ROW] * learned.by_person,
         ]
     )
+    options |= {"formula": formula, "family": family}
     return Copies(seed, settings, learned, frame, values, draw_seed, drawn, drawn, _options=options)
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def accounts_of(learned: "FittedState", shifts: Sequence[Shift]) -> list[Account]:
     return [
         _networks(learned),
-        _smcfcs(learned),
+        learned.smcfcs.account() if learned.smcfcs else Account(),
         Account(departures=[f"{shift.subject} were shifted by {shift.delta:+g}" for shift in shifts]),
     ]
 
@@ -30,15 +30,3 @@ def _networks(learned: "FittedState") -> Account:
         else ", with the rows taken to be independent"
     )
     return Account([networks])
-
-
-def _smcfcs(learned: "FittedState") -> Account:
-    if not learned.smcfcs:
-        return Account()
-    names, outcomes = [variable.name for variable in learned.structure.variables], []
-    for outcome, pairs in learned.smcfcs.product_terms().items():
-        terms = ", ".join(f"{names[j]}²" if j == k else f"{names[j]} × {names[k]}" for j, k in pairs)
-        outcomes.append(names[outcome] + f" (with {terms})" * bool(terms))
-    redrawn = ", ".join(names[j] for j in learned.smcfcs.redrawn_variables())
-    aim = f", to be compatible with regressions of {' and of '.join(outcomes)}" * bool(outcomes)
-    return Account([f"The fills of {redrawn} were then redrawn from Bayesian regressions by data augmentation{aim}"])

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from missdiff.inference.account import Account, imputed_moments, moment_traces
+from missdiff.inference.formula_values import BoundFormula
+from missdiff.inference.smcfcs.description import describe
 from missdiff.inference.smcfcs.joint import CoefficientSet, Completion, JointModel
 from missdiff.inference.smcfcs.selection import select_joint_model
 from missdiff.masked.method import MaskedDiffusion
@@ -12,8 +15,8 @@ from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats
 from missdiff.transforms.decoder import Shifts
 
-SWEEPS_TO_FIT, CANDIDATES_TO_FIT = 15, 4
-SWEEPS_TO_DRAW, CANDIDATES_TO_DRAW = 5, 8
+SWEEPS_TO_FIT, CANDIDATES_TO_FIT = 12, 8
+SWEEPS_TO_DRAW, CANDIDATES_TO_DRAW = 4, 24
 FLOATS_PER_GROUP = 2_000_000
 
 
@@ -21,15 +24,18 @@ FLOATS_PER_GROUP = 2_000_000
 class Smcfcs:
     joint: JointModel
     groups: list[tuple[slice, CoefficientSet]]  # as many members together as memory allows
+    stated: BoundFormula | None
+    history: Floats  # of `imputed_moments`: (sweeps, 2, members, variables)
 
     @classmethod
-    def fit(cls, method: MaskedDiffusion, task: TrainingTask) -> "Smcfcs | None":
+    def fit(cls, method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None = None) -> "Smcfcs | None":
         """From the networks' imputations on, draw coefficients given the imputations and the reverse, in turn."""
-        if task.monitor.is_late() or not (joint := select_joint_model(method, task)):
+        if (task.monitor.is_late() and not stated) or not (joint := select_joint_model(method, task, stated)):
             return None
         filled = method.fill(task.values, task.decoder, task.rng)
         missing, groups = np.isnan(task.values), []
-        size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis.owner)))
+        size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis)))
+        history = np.full((SWEEPS_TO_FIT, 2, len(filled), missing.shape[1]), np.nan)
         for start in range(0, len(filled), size):
             members = slice(start, start + size)
             stage = task.monitor.stage(start / len(filled), min(members.stop / len(filled), 1))
@@ -37,21 +43,23 @@ class Smcfcs:
             weights = None if task.people is None else task.weights[members]
             fitted = completion.draw_coefficients({}, missing, weights)
             for sweep in range(SWEEPS_TO_FIT):
-                if stage.is_late():
+                if stage.is_late() and not stated:
                     break
                 completion.sweep(fitted, missing, CANDIDATES_TO_FIT)
                 fitted = completion.draw_coefficients(fitted, missing, weights)
+                history[sweep, :, members] = imputed_moments(completion.filled, missing)
                 stage.report(sweep / SWEEPS_TO_FIT)
             groups.append((members, fitted))
-        return cls(joint, groups)
+        return cls(joint, groups, stated, history[~np.isnan(history).all((1, 2, 3))])
 
     def redrawn_variables(self) -> list[int]:
         return sorted(regression.variable for regression in self.joint.redrawn)
 
-    def product_terms(self) -> dict[int, list[tuple[int, int]]]:
-        """For each outcome, the pairs of variables whose product is in its regression."""
-        owners = {outcome.variable: self.joint.basis.owner[outcome.terms.T] for outcome in self.joint.outcomes}
-        return {j: list(dict.fromkeys((a, b) for a, b in pairs.tolist() if a >= 0)) for j, pairs in owners.items()}
+    def account(self) -> Account:
+        redrawn = {j: self.joint.basis.transforms[j].variable.name for j in self.redrawn_variables()}
+        sweeps = len(self.history) + SWEEPS_TO_DRAW
+        sentences = describe(self.joint, self.stated, sweeps, np.isfinite(self.history).sum((0, 1, 2)) > 0)
+        return Account(sentences, traces=moment_traces(self.history, redrawn))
 
     def redraw(
         self, filled: Floats, missing: Flags, constraints: Constraints, rng: np.random.Generator, shifts: Shifts | None

@@ -1,13 +1,16 @@
 """The regressions as one model of a row, and the Gibbs sampler that redraws missing values under it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 
 from missdiff.inference.smcfcs.basis import Basis, design_of
-from missdiff.inference.smcfcs.families import can_draw, covariate_family
-from missdiff.inference.smcfcs.regression import Coefficients, Regression
+from missdiff.inference.smcfcs.families import Drawable, can_draw, covariate_family
+from missdiff.inference.smcfcs.posterior import Coefficients
+from missdiff.inference.smcfcs.regression import AnyRegression, Regression
 from missdiff.nn.distribution import Predictive, pick
 from missdiff.nn.interface import generator_from
 from missdiff.rules.propagation.constraints import Constraints
@@ -16,6 +19,11 @@ from missdiff.transforms.decoder import Shifts, shifted
 from missdiff.transforms.table import Transform
 
 CPU = torch.device("cpu")
+UNDEFINED = -1e6  # the log-odds of a value at which a stated term is undefined, as log(0) is
+
+
+type Own = Regression[Drawable]
+type CoefficientSet = dict[AnyRegression, Coefficients]
 
 
 @dataclass(frozen=True)
@@ -23,31 +31,36 @@ class JointModel:
     """The outcomes' regressions, and for each variable that is redrawn its own: that one, or one on the covariates."""
 
     basis: Basis
-    outcomes: list[Regression]
-    redrawn: list[Regression]
+    outcomes: list[AnyRegression]
+    redrawn: list[Own]
 
     @classmethod
-    def around(cls, basis: Basis, outcomes: list[Regression], values: Floats, wanted: Flags) -> "JointModel":
-        """Redraws those of the `wanted` variables that a regression can draw."""
-        covariates = [j for j in range(len(basis.transforms)) if all(j != outcome.variable for outcome in outcomes)]
+    def around(
+        cls, basis: Basis, outcomes: list[AnyRegression], values: Floats, wanted: Flags, needed: Collection[int]
+    ) -> "JointModel":
+        """Redraws those of the `wanted` variables that a regression can draw well, or at all if they are `needed`."""
+        covariates = [j for j in basis.used if all(j not in outcome.explained for outcome in outcomes)]
         own = [
             Regression(j, family, basis.main_effects(basis.as_scores, [k for k in covariates if k != j]))
             for j in covariates
-            if (family := covariate_family(basis.transforms[j]))
+            if (family := covariate_family(basis.transforms[j], needed=j in needed))
         ]
-        own += [outcome for outcome in reversed(outcomes) if can_draw(basis.transforms[outcome.variable])]
-        return cls(basis, outcomes, [r for r in own if wanted[r.variable] and r.has_evidence(values[:, r.variable])])
+        own += [
+            cast(Own, outcome)
+            for outcome in reversed(outcomes)
+            if isinstance(outcome.family, Drawable)
+            and (outcome.variable in needed or can_draw(basis.transforms[outcome.variable]))
+        ]
+        own = [r for r in own if wanted[r.variable] and (r.variable in needed or r.has_evidence(values[:, r.variable]))]
+        return cls(basis, outcomes, own)
 
     @property
-    def regressions(self) -> list[Regression]:
-        return list(dict.fromkeys(self.outcomes + self.redrawn))
+    def regressions(self) -> list[AnyRegression]:
+        return list(dict.fromkeys([*self.outcomes, *self.redrawn]))
 
-    def depending_on(self, own: Regression) -> list[Regression]:
+    def depending_on(self, own: AnyRegression) -> list[AnyRegression]:
         """The outcomes whose regressions hold this variable."""
         return self.outcomes[: self.outcomes.index(own)] if own in self.outcomes else self.outcomes
-
-
-CoefficientSet = dict[Regression, Coefficients]
 
 
 class Completion:
@@ -58,7 +71,7 @@ class Completion:
         self.expanded, self.generator = model.basis.expand(filled), generator_from(rng)
 
     def fit(self, weight: Floats) -> CoefficientSet:
-        return {r: r.fit(self._design(r), self.filled[..., r.variable], weight).mode for r in self.model.regressions}
+        return {r: r.fit(self._design(r), r.response(self.filled), weight).mode for r in self.model.regressions}
 
     def draw_coefficients(self, last: CoefficientSet, missing: Flags, weights: Floats | None) -> CoefficientSet:
         """From the posterior, which takes rows as independent; or, for clustered rows, by the bootstrap's `weights`."""
@@ -68,11 +81,11 @@ class Completion:
             rows = (
                 slice(None) if self.model.depending_on(regression) else np.flatnonzero(~missing[:, regression.variable])
             )
-            design, column = self._design(regression, rows), self.filled[:, rows, regression.variable]
+            design, response = self._design(regression, rows), regression.response(self.filled[:, rows])
             if weights is None:
-                drawn[regression] = regression.draw(design, column, last.get(regression), self.rng)
+                drawn[regression] = regression.draw(design, response, last.get(regression), self.rng)
             else:
-                drawn[regression] = regression.fit(design, column, weights[:, rows], last.get(regression)).mode
+                drawn[regression] = regression.fit(design, response, weights[:, rows], last.get(regression)).mode
         return drawn
 
     def sweep(self, fitted: CoefficientSet, missing: Flags, candidates: int, shifts: Shifts | None = None) -> None:
@@ -88,18 +101,25 @@ class Completion:
             competes = bool(self.model.depending_on(own))
             options = self.propose(own, fitted, rows, candidates if competes else 1, shifts)
             if competes:
-                options = self.choose(
-                    own, fitted, rows, np.concatenate([self.filled[None, :, rows, variable], options])
+                options = np.concatenate([self.filled[None, :, rows, variable], options])
+            columns = basis.reading(variable, options, self.filled[:, rows])
+            if competes:
+                picked = self.choose(own, fitted, rows, columns)
+                options, columns = (
+                    np.take_along_axis(options, picked, 0),
+                    np.take_along_axis(columns, picked[..., None], 0),
                 )
             kept = self.constraints.nearest(variable, self._without(variable, rows), options.ravel())
             self.filled[:, rows, variable] = kept.reshape(options.shape[1:])
-            self.expanded[:, rows, basis.columns_of(variable)] = basis.of(variable, self.filled[:, rows, variable])
+            if not np.array_equal(kept, options.ravel()):
+                columns = basis.reading(variable, kept.reshape(options.shape), self.filled[:, rows])
+            self.expanded[:, rows[:, None], np.flatnonzero(basis.reads[:, variable])] = np.nan_to_num(columns[0])
 
     def propose(
-        self, own: Regression, fitted: CoefficientSet, rows: Indices, count: int, shifts: Shifts | None = None
+        self, own: Own, fitted: CoefficientSet, rows: Indices, count: int, shifts: Shifts | None = None
     ) -> Floats:
         """Draws from a variable's own regression, which knows nothing of the outcomes that depend on it."""
-        predicted = own.family.predictive(fitted[own].predict(self._design(own, rows)), fitted[own].sd)
+        predicted = own.family.predictive(fitted[own].predict(self._design(own, rows)), fitted[own], self.rng)
         return self.draw(own.variable, own.family.transform, shifted(predicted, own.variable, shifts), rows, count)
 
     def draw(self, variable: int, transform: Transform, predicted: Predictive, rows: Indices, count: int) -> Floats:
@@ -109,24 +129,27 @@ class Completion:
         allowed = transform.within(self.constraints.limits(variable, so_far), 1 if is_free else len(self.filled), CPU)
         return allowed.draw(predicted, self.generator, count).numpy().swapaxes(0, 1)
 
-    def choose(self, own: Regression, fitted: CoefficientSet, rows: Indices, options: Floats, count: int = 1) -> Floats:
-        """Draws among the (options, members, rows), by how likely each makes the outcomes: (count, members, rows)."""
-        basis, known = self.model.basis, self.expanded[:, rows]
-        tried = dict(enumerate(np.moveaxis(basis.of(own.variable, options), -1, 0), basis.start[own.variable]))
-        log_odds = np.zeros(options.shape)
+    def choose(self, own: Own, fitted: CoefficientSet, rows: Indices, columns: Floats, count: int = 1) -> Indices:
+        """Picks among options, by how likely each makes the outcomes: (count, members, rows).
+
+        `columns` is their `Basis.reading`: (options, members, rows, columns).
+        """
+        basis, known, filled = self.model.basis, self.expanded[:, rows], self.filled[:, rows]
+        reads = basis.reads[:, own.variable]
+        tried = dict(zip(np.flatnonzero(reads), np.moveaxis(np.nan_to_num(columns), -1, 0), strict=True))
+        log_odds = np.where(np.isnan(columns).any(-1), UNDEFINED, 0.0)
         for outcome in self.model.depending_on(own):
-            slopes, sd = fitted[outcome]
-            touched = (basis.owner[outcome.terms] == own.variable).any(0)
-            predictor = Coefficients(slopes * ~touched, sd).predict(design_of(known, outcome.terms))
+            coefficients, touched = fitted[outcome], reads[outcome.terms].any(0)
+            slopes = coefficients.slopes
+            predictor = (slopes * ~touched) @ design_of(known, outcome.terms).swapaxes(1, 2)
             for term, slope in zip(outcome.terms.T[touched], np.moveaxis(slopes, -1, 0)[touched], strict=True):
                 left, right = (tried.get(column, known[..., column]) for column in term)
                 predictor = predictor + slope[..., None] * (left * right)[..., None, :]
-            column = self.filled[:, rows, outcome.variable]
-            log_odds += outcome.family.log_likelihood(column, predictor, sd)
+            log_odds += outcome.family.log_likelihood(outcome.response(filled), predictor, coefficients)
         odds = torch.from_numpy(log_odds).transpose(0, 1).softmax(1)
-        return np.take_along_axis(options, pick(odds, self.generator, count).numpy().swapaxes(0, 1), 0)
+        return pick(odds, self.generator, count).numpy().swapaxes(0, 1)
 
-    def _design(self, regression: Regression, rows: Indices | slice = slice(None)) -> Floats:
+    def _design(self, regression: AnyRegression, rows: Indices | slice = slice(None)) -> Floats:
         return design_of(self.expanded[:, rows], regression.terms)
 
     def _without(self, variable: int, rows: Indices) -> Floats:

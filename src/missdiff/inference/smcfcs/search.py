@@ -1,106 +1,162 @@
-"""Finds the *outcomes*: variables whose regression on the others needs an interaction, a curve or another scale."""
+"""Finds the *outcomes*: variables whose regression needs an interaction, a curve, a step or another scale."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from missdiff.inference.smcfcs.basis import CONSTANT, Basis, design_of
-from missdiff.inference.smcfcs.families import Family, Logistic, outcome_families
-from missdiff.inference.smcfcs.regression import PRIOR_PRECISION, CoefficientPosterior, Regression
+from missdiff.inference.smcfcs.basis import CONSTANT, Basis, Derived, as_terms, design_of, is_nominal
+from missdiff.inference.smcfcs.cox import Cox
+from missdiff.inference.smcfcs.families import Drawable, Family, Logistic, outcome_families
+from missdiff.inference.smcfcs.posterior import PRIOR_PRECISION, CoefficientPosterior
+from missdiff.inference.smcfcs.regression import AnyRegression, Regression
+from missdiff.inference.smcfcs.steps import StepScan
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.transforms.categorical import nearest
 
 MOST_OUTCOMES, MOST_EXTRA_TERMS = 4, 8
 SHORTLIST = 20
 ROWS_PER_EFFECT, ROWS_PER_EXTRA_TERM = 3, 30
+EVIDENCE_PER_AUXILIARY_EFFECT = 10
 LEAST_GAIN = 0.5  # in nats, over the regression on the others' scores alone
+LEAST_GAIN_BESIDE_A_KNOWN_OUTCOME = 4.0
 LEAST_SHARE = 0.35
+PENALTY_OF_A_CUT = 3.5  # in nats, for having tried them all
+
+
+class Known(NamedTuple):
+    """An outcome that needs no finding, with the families that it may have and the columns that it must."""
+
+    variable: int
+    families: Sequence[Family]
+    columns: Indices = np.empty(0, int)
 
 
 class Found(NamedTuple):
-    regression: Regression
+    regression: AnyRegression
     gain: float
 
 
-def find_outcomes(basis: Basis, filled: Floats, seen: Flags, eligible: Flags) -> list[Regression]:
+def find_outcomes(
+    basis: Basis, filled: Floats, seen: Flags, eligible: Flags, known: Sequence[Known] = ()
+) -> tuple[Basis, list[AnyRegression]]:
     """Each outcome is regressed on every variable but the outcomes before it, so that together they are one model.
 
     `filled` holds a few completions of the rows. An interaction shows in the regression of each variable that it
-    involves, and is given to the one that gains most.
+    involves, and is given to the one that gains most. The basis comes back with a column for each step.
     """
-    expanded, pool = basis.expand(filled), list(range(filled.shape[2]))
+    expanded, pool, outcomes = basis.expand(filled), list(basis.used), list[AnyRegression]()
 
-    def search(variable: int) -> _Search:
-        rows, others = seen[:, variable], [j for j in pool if j != variable]
-        return _Search(basis, variable, others, expanded[:, rows], filled[:, rows, variable], seen[rows])
+    def search(variable: int, *explained: int) -> _Search:
+        rows, others = seen[:, variable], [j for j in pool if j not in (variable, *explained)]
+        return _Search(basis, variable, others, expanded[:, rows], filled[:, rows], seen[rows])
 
-    outcomes: list[Regression] = []
-    firsts = (search(variable).best(1) for variable in pool if eligible[variable])
+    def keep(selection: _Search, regression: AnyRegression) -> None:
+        nonlocal basis, expanded, pool
+        larger, regression = selection.with_its_steps(basis, regression)
+        basis, expanded = larger, expanded if larger is basis else larger.expand(filled)
+        pool = [j for j in pool if j not in regression.explained]
+        outcomes.append(regression)
+
+    for outcome in known:
+        family = outcome.families[0]
+        selection = search(outcome.variable, *(family.variables if isinstance(family, Cox) else ()))
+        keep(selection, selection.around(outcome))
+    least = LEAST_GAIN_BESIDE_A_KNOWN_OUTCOME if known else LEAST_GAIN
+    firsts = [search(variable).best(1, least) for variable in pool if eligible[variable]]
     for first in sorted(filter(None, firsts), key=lambda found: -found.gain):
         selection = search(first.regression.variable)
-        if found := selection.best(MOST_EXTRA_TERMS):
-            outcomes.append(selection.ordered_or_not(found.regression))
-            pool.remove(found.regression.variable)
-        if len(outcomes) == MOST_OUTCOMES:
-            break
-    return outcomes
+        if len(outcomes) < MOST_OUTCOMES and (found := selection.best(MOST_EXTRA_TERMS, least)):
+            keep(selection, selection.ordered_or_not(found.regression))
+    return basis, outcomes
 
 
 class _Search:
-    """Forward selection for one variable, in the rows where it was observed."""
+    """Forward selection for one variable, in the rows where it was observed. Each step that it tries gets a column."""
 
     def __init__(
-        self, basis: Basis, variable: int, others: list[int], expanded: Floats, column: Floats, seen: Flags
+        self, basis: Basis, variable: int, others: list[int], expanded: Floats, filled: Floats, seen: Flags
     ) -> None:
-        self.basis, self.variable, self.others, self.copies = basis, variable, others, len(column)
-        self.expanded, self.column = expanded.reshape(column.size, -1), column.reshape(1, -1)
-        self.seen = np.tile(seen[:, basis.owner] | (basis.owner < 0), (self.copies, 1))
+        self.basis, self.variable, self.others, self.copies = basis, variable, others, len(filled)
+        self.expanded, self.filled = expanded.reshape(-1, len(basis)), filled.reshape(1, -1, filled.shape[2])
+        self.observed = np.tile(seen, (self.copies, 1))
+        self.seen = np.tile(~(~seen @ basis.reads.T), (self.copies, 1))
         self.effects = basis.main_effects(basis.as_values, others).shape[1]
+        self.spare_terms = (len(seen) - ROWS_PER_EFFECT * self.effects) // ROWS_PER_EXTRA_TERM
+        self.scan = StepScan([j for j in others if not is_nominal(basis.transforms[j])], self.filled[0], self.observed)
+        self.first_step = len(basis)
 
-    def best(self, most_terms: int) -> Found | None:
-        basis, spare_rows = self.basis, self.column.size // self.copies - ROWS_PER_EFFECT * self.effects
-        room = min(most_terms, spare_rows // ROWS_PER_EXTRA_TERM)
-        families = outcome_families(basis.transforms[self.variable], self.column[0]) if room > 0 else []
+    def best(self, most_terms: int, least_gain: float) -> Found | None:
+        basis, room, column = self.basis, min(most_terms, self.spare_terms), self.filled[0, :, self.variable]
+        families = outcome_families(basis.transforms[self.variable], column) if room > 0 else []
         if not families or not self.others:
             return None
         as_scores = basis.main_effects(basis.as_scores, self.others)
         flat = max(self._fit(Regression(self.variable, family, as_scores))[1] for family in families)
-        scales = [(basis.as_values, basis.as_scores), (basis.as_scores, basis.as_values)]
-        grown = (self._grow(family, *scale, room) for family, scale in product(families, scales))
+        grown = (
+            self._grow(Regression(self.variable, family, basis.main_effects(columns, self.others)), columns, room)
+            for family, columns in product(families, (basis.as_values, basis.as_scores))
+        )
         regression, merit = max(grown, key=lambda found: found.gain)
-        return Found(regression, merit - flat) if merit - flat > LEAST_GAIN else None
+        return Found(regression, merit - flat) if merit - flat > least_gain else None
 
-    def ordered_or_not(self, normal: Regression) -> Regression:
+    def around(self, known: Known) -> AnyRegression:
+        """The known terms, the other variables' main effects if there is evidence for so many, and what else pays.
+
+        Beside a formula's terms only main effects are tried.
+        """
+        basis, terms = self.basis, as_terms(np.append(CONSTANT, known.columns))
+        auxiliary = [j for j in self.others if not basis.reads[known.columns, j].any()]
+        full = np.hstack([terms, basis.main_effects(basis.as_values, auxiliary)[:, 1:]])
+        regression = Regression(self.variable, known.families[0], full)
+        evidence = regression.family.evidence(regression.response(self.filled)[0]) / self.copies
+        terms = full if evidence >= EVIDENCE_PER_AUXILIARY_EFFECT * full.shape[1] else terms
+        room = int(min(MOST_EXTRA_TERMS, evidence // EVIDENCE_PER_AUXILIARY_EFFECT))
+        factors = basis.as_values[: 0 if len(known.columns) else None]
+        grown = (self._grow(Regression(self.variable, f, terms), factors, room) for f in known.families)
+        return max(grown, key=lambda found: found.gain).regression
+
+    def with_its_steps(self, basis: Basis, regression: AnyRegression) -> tuple[Basis, AnyRegression]:
+        """The basis that the search began with, extended by only those steps that the regression has."""
+        terms = regression.terms.copy()
+        for position in np.flatnonzero(terms[1] >= self.first_step):
+            step, terms[1, position] = self.basis.derived[terms[1, position]], len(basis)
+            basis = basis.extended(step)
+        return basis, replace(regression, terms=terms)
+
+    def ordered_or_not(self, normal: AnyRegression) -> AnyRegression:
         """A variable with contrasts gets slopes for each level, if they fit better than chance alone would make them.
 
         One slope for all levels finds terms more surely, but would give an unordered variable's contrasts away.
         """
-        transform = self.basis.transforms[self.variable]
+        transform, column = self.basis.transforms[self.variable], self.filled[..., self.variable]
         if transform.class_scores.shape[1] < 2:
             return normal
-        by_level = Regression(self.variable, Logistic(transform), normal.terms)
+        by_level = Regression[Family](self.variable, Logistic(transform), normal.terms)
         design = design_of(self.expanded, normal.terms)[None]
-        level = nearest(np.array(transform.variable.support), self.column)
+        level = nearest(np.array(transform.variable.support), column)
 
-        def merit(regression: Regression) -> float:
-            mode = regression.fit(design, self.column).mode
-            predicted = regression.family.predictive(mode.predict(design), mode.sd)
+        def merit(regression: AnyRegression) -> float:
+            assert isinstance(regression.family, Drawable)
+            mode = regression.fit(design, column).mode
+            predicted = regression.family.predictive(mode.predict(design), mode, np.random.default_rng(0))
             probability = np.take_along_axis(predicted.log_probability[0].exp().numpy(), level, 0)
             return float(np.log(probability + 1e-12).sum() / self.copies - mode.slopes.size / 2)
 
         return max(normal, by_level, key=merit)
 
-    def _grow(self, family: Family, columns: Indices, other_scale: Indices, room: int) -> Found:
-        effects = self.basis.main_effects(columns, self.others)
-        rescaled = self.basis.main_effects(np.setdiff1d(other_scale, columns), self.others)
-        regression = Regression(self.variable, family, effects)
+    def _grow(self, regression: AnyRegression, columns: Indices, room: int) -> Found:
+        """Adds main effects that it lacks and, if there are `columns`, their products and steps."""
+        factors = self.basis.main_effects(columns, self.others)[1, 1:]
+        lacking = as_terms(np.setdiff1d(np.flatnonzero(np.isin(self.basis.owner, self.others)), regression.terms))
         posterior, likelihood = self._fit(regression)
         merit = likelihood
-        for _ in range(room):
-            terms, statistic = self._score_tests(regression, posterior, effects[1, 1:], rescaled)
+        for _ in range(room * bool(lacking.size + factors.size)):
+            terms, statistic = self._score_tests(regression, posterior, factors, lacking)
             term = terms[:, self._net_gain(terms, statistic).argmax(), None]
-            larger = Regression(self.variable, family, np.hstack([regression.terms, term]))
+            larger = replace(regression, terms=np.hstack([regression.terms, term]))
             fitted, higher = self._fit(larger, posterior)
             gain = self._net_gain(term, np.array([higher - likelihood])).item()
             if gain <= 0:
@@ -117,34 +173,44 @@ class _Search:
         size = design_of(self.expanded, terms) ** 2
         share = (size * self.seen[:, terms].all(1)).sum(0) / (size.sum(0) + 1e-12)
         penalty = np.where(terms[0] == CONSTANT, np.log(self.effects), np.log(self.effects**3 / 5))
-        gain: Floats = nats / np.maximum(share, LEAST_SHARE) - penalty
+        gain: Floats = (
+            nats / np.maximum(share, LEAST_SHARE) - penalty - PENALTY_OF_A_CUT * (terms[1] >= self.first_step)
+        )
         return gain
 
     def _fit(
-        self, regression: Regression, smaller: CoefficientPosterior | None = None
+        self, regression: AnyRegression, smaller: CoefficientPosterior | None = None
     ) -> tuple[CoefficientPosterior, float]:
         """The fit, and its log-likelihood per completion."""
         design, family = design_of(self.expanded, regression.terms)[None], regression.family
         start = smaller and smaller.mode._replace(slopes=np.pad(smaller.mode.slopes, [(0, 0), (0, 0), (0, 1)]))
-        posterior = regression.fit(design, self.column, start=start)
-        by_row = family.log_likelihood(self.column, posterior.mode.predict(design), posterior.mode.sd)
-        return posterior, float((by_row + family.log_slope(self.column)).sum()) / self.copies
+        posterior = regression.fit(design, response := regression.response(self.filled), start=start)
+        by_row = family.log_likelihood(response, posterior.mode.predict(design), posterior.mode)
+        return posterior, float((by_row + family.log_slope(response)).sum()) / self.copies
 
     def _score_tests(
-        self, regression: Regression, posterior: CoefficientPosterior, columns: Indices, rescaled: Indices
+        self, regression: AnyRegression, posterior: CoefficientPosterior, columns: Indices, lacking: Indices
     ) -> tuple[Indices, Floats]:
         """Candidate terms, and half of each one's score statistic: about what it would add to the log-likelihood."""
-        design, factors = design_of(self.expanded, regression.terms), self.expanded[:, columns]
-        target, predictor = regression.family.target(self.column), posterior.mode.predict(design[None])
-        residual, curvature = (part[0, 0] for part in regression.derivatives(target, predictor))
+        design, factors, mode = design_of(self.expanded, regression.terms), self.expanded[:, columns], posterior.mode
+        derivatives = regression.family.derivatives(regression.response(self.filled), mode.predict(design[None]), mode)
+        residual, curvature = (part[0, 0] for part in derivatives)
         # All the products are screened at once, as if they were unrelated to the terms so far.
         squares = factors**2
         rough = ((factors.T * residual) @ factors) ** 2 / ((squares.T * curvature) @ squares + PRIOR_PRECISION)
         left, right = np.triu_indices(len(columns))
         best = np.argsort(-rough[left, right])[:SHORTLIST]
-        terms = np.hstack([[columns[left[best]], columns[right[best]]], rescaled[:, rescaled[1] != CONSTANT]])
-        added = design_of(self.expanded, terms)
-        shared = (design.T * curvature) @ added
-        unshared = curvature @ added**2 - (shared * np.linalg.solve(posterior.precision[0, 0], shared)).sum(0)
-        score = residual @ added / posterior.mode.sd.item()
+        cuts = self.scan.best(residual, curvature) if len(columns) else []
+        steps = [self._column_for(Derived.step(*cut)) for cut in cuts]
+        terms = np.hstack([[columns[left[best]], columns[right[best]]], lacking, as_terms(np.array(steps, int))])
+        added, weighted = design_of(self.expanded, terms), design.T * curvature
+        shared, precision = weighted @ added, weighted @ design + PRIOR_PRECISION * np.eye(design.shape[1])
+        unshared = curvature @ added**2 - (shared * np.linalg.solve(precision, shared)).sum(0)
+        score = residual @ added / mode.sd.item()
         return terms, score**2 / (unshared + PRIOR_PRECISION) / 2 / self.copies
+
+    def _column_for(self, step: Derived) -> int:
+        self.basis = self.basis.extended(step)
+        self.expanded = np.column_stack([self.expanded, step.of(self.filled[0])])
+        self.seen = np.column_stack([self.seen, self.observed[:, step.variables[0]]])
+        return len(self.basis) - 1

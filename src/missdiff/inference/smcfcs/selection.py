@@ -6,9 +6,13 @@ import numpy as np
 import torch
 
 from missdiff.inference.ensemble import ROWS_TO_TRUST_THE_BOOTSTRAP, with_more_contrasts
+from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.basis import Basis, is_nominal
+from missdiff.inference.smcfcs.families import can_draw
 from missdiff.inference.smcfcs.joint import JointModel
 from missdiff.inference.smcfcs.search import find_outcomes
+from missdiff.inference.smcfcs.stated import stated_outcome
+from missdiff.inference.smcfcs.survival import find_survival
 from missdiff.inference.smcfcs.validation import validated
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.nn.distribution import Predictive
@@ -20,31 +24,64 @@ from missdiff.transforms.contrasts import count_scores
 from missdiff.transforms.table import Transform
 
 MOST_ROWS_TO_SEARCH = 3000
+FEWEST_AUXILIARY_EFFECTS, ROWS_PER_EFFECT_BESIDE_A_FORMULA = 10, 8
 
 
-def select_joint_model(method: MaskedDiffusion, task: TrainingTask) -> JointModel | None:
+def select_joint_model(method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None) -> JointModel | None:
     """The regressions to redraw from, or None where the networks alone do as well."""
     missing = np.isnan(task.values)
     incomplete = (missing & ~task.constraints.inapplicable(task.values)).any(0)
-    room = task.plan.switches.most_smcfcs_effects - len(Basis(task.transforms, task.values).as_values)
-    if not incomplete.any() or room < 0:
+    basis, most = Basis(task.transforms, task.values), task.plan.switches.most_smcfcs_effects
+    if not incomplete.any() or (len(basis.as_values) > most and not stated):
         return None
-    # The regressions have room for more contrasts than the factor model, and always have those of a category.
-    ordered = [j for j, transform in enumerate(task.transforms) if not is_nominal(transform)]
-    basis = Basis(with_more_contrasts(task.transforms, task.values, ordered, room), task.values)
     filled = method.fill(task.values[:MOST_ROWS_TO_SEARCH], task.decoder, task.rng)
+    free, needed = ~_pinned_by_rules(task.constraints, filled[0]), list(stated.variables.values()) if stated else []
+    used = _with_auxiliaries(basis, needed, filled[0], free, most) if stated else basis.used
+    # The regressions have room for more contrasts than the factor model, and always have those of a category.
+    ordered = [j for j in used if not is_nominal(task.transforms[j])]
+    room = max(most - basis.main_effects(basis.as_values, used).shape[1], 0)
+    basis = Basis(with_more_contrasts(task.transforms, task.values, ordered, room), task.values, used)
     # Neighbouring rows come from different members, so that no member's quirks pass for evidence.
     rows = np.arange(filled.shape[1])
     members = (rows + np.arange(min(len(filled), MOST_ROWS_TO_SEARCH // len(rows)))[:, None]) % len(filled)
-    free = ~_pinned_by_rules(task.constraints, filled[0])
-    outcomes = find_outcomes(basis, filled[members, rows], ~missing[rows], free)
+    completions, wanted = filled[members, rows], incomplete & free
+    if stated:
+        basis, known = stated_outcome(stated, basis, completions[0])
+        # A baseline hazard that jumps at its own stratum's events cannot say how likely another stratum is.
+        wanted[[stated.variables[name] for name in stated.model.formula.strata_columns]] = False
+    else:
+        known = find_survival(basis, completions[0], ~missing)
+    # As an outcome, a variable that must be redrawn would lose its point masses.
+    eligible = free & [j not in needed or can_draw(transform) for j, transform in enumerate(task.transforms)]
+    basis, outcomes = find_outcomes(basis, completions, ~missing[rows], eligible, known)
     has_rows = (~missing).sum(0).min() > ROWS_TO_TRUST_THE_BOOTSTRAP * len(basis.as_values)
     # Without contrasts in its factor model, a network shrinks the differences between levels.
     has_contrasts = count_scores(_with_all_contrasts(task, basis)) == count_scores(task.transforms)
     if not outcomes and has_rows and has_contrasts:
         return None
-    joint = JointModel.around(basis, outcomes, task.values, incomplete & free)
-    return validated(joint, partial(_predict, method), filled, task)
+    joint = JointModel.around(basis, outcomes, task.values, wanted, needed)
+    return validated(joint, partial(_predict, method), filled, task, needed)
+
+
+def _with_auxiliaries(basis: Basis, needed: list[int], rows: Floats, free: Flags, most_effects: int) -> list[int]:
+    """The formula's variables, and as many as there is room for of those that are most correlated with one of them.
+
+    A variable that the rules settle is left out, or a copy of the outcome would explain it away.
+    """
+    columns = basis.expand(rows)
+    columns = (columns - columns.mean(0)) / (columns.std(0) + 1e-12)
+    by_column = np.abs(columns.T @ columns[:, np.isin(basis.owner, needed)]).max(1, initial=0)
+    others = [j for j in basis.used if free[j] and j not in needed]
+    others.sort(key=lambda j: -by_column[basis.owner == j].max(initial=0))
+    room, used = (
+        min(max(most_effects, FEWEST_AUXILIARY_EFFECTS), len(rows) // ROWS_PER_EFFECT_BESIDE_A_FORMULA),
+        [*needed],
+    )
+    for j in others:
+        if (effects := int((basis.owner[basis.as_values] == j).sum())) <= room:
+            room -= effects
+            used.append(j)
+    return used
 
 
 @torch.no_grad()

@@ -1,13 +1,12 @@
 """Validates the regressions against the networks, on observed cells in each member's rows of least weight."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
 from missdiff.inference.smcfcs.basis import Basis, is_nominal
-from missdiff.inference.smcfcs.joint import Completion, JointModel
-from missdiff.inference.smcfcs.regression import Regression
+from missdiff.inference.smcfcs.joint import Completion, JointModel, Own
 from missdiff.nn.distribution import Predictive
 from missdiff.nn.interface import TrainingTask
 from missdiff.schema.variable import Floats
@@ -20,15 +19,19 @@ CLEAR_LEAD = 2.5
 Baseline = Callable[[int, Floats], Predictive]
 
 
-def validated(joint: JointModel, baseline: Baseline, filled: Floats, task: TrainingTask) -> JointModel | None:
+def validated(
+    joint: JointModel, baseline: Baseline, filled: Floats, task: TrainingTask, needed: Collection[int]
+) -> JointModel | None:
     """Redraw only the variables that the networks do not clearly predict better, one by one or all together.
 
-    `filled` holds every member's completion of the table's first rows.
+    `filled` holds every member's completion of the table's first rows. The `needed` variables are redrawn anyway.
     """
+    if not (optional := [own for own in joint.redrawn if own.variable not in needed]):
+        return joint if joint.redrawn else None
     weights, seen = task.weights[:, : filled.shape[1]], ~np.isnan(task.values[: filled.shape[1]])
     fitted = Completion(joint, filled[:MEMBERS], task.constraints, task.rng).fit(weights[:MEMBERS])
 
-    def lead_over(own: Regression) -> float:
+    def lead_over(own: Own) -> float:
         observed = np.flatnonzero(seen[:, own.variable])
         rows = observed[weights[:, observed].argsort(1)[:, : min(MOST_ROWS, len(observed) // 3)]]
         if not rows.size:
@@ -39,7 +42,9 @@ def validated(joint: JointModel, baseline: Baseline, filled: Floats, task: Train
         by_networks = completion.draw(own.variable, task.transforms[own.variable], predicted, every, DRAWS)
         # Draws from one set of candidates repeat each other, which the score would take for too little spread.
         halves = np.split(completion.propose(own, fitted, every, 2 * DRAWS), 2)
-        by_regressions = np.concatenate([completion.choose(own, fitted, every, half, DRAWS // 2) for half in halves])
+        read = (joint.basis.reading(own.variable, half, completion.filled) for half in halves)
+        picked = (completion.choose(own, fitted, every, columns, DRAWS // 2) for columns in read)
+        by_regressions = np.concatenate([np.take_along_axis(*half, 0) for half in zip(halves, picked, strict=True)])
         errors = [
             _energy_score(joint.basis, own.variable, draws, held_out[:MEMBERS, :, own.variable])
             for draws in (by_regressions, by_networks)
@@ -47,9 +52,10 @@ def validated(joint: JointModel, baseline: Baseline, filled: Floats, task: Train
         by_row = np.bincount(rows[:MEMBERS].ravel(), (errors[0] - errors[1]).ravel())
         return float(by_row.sum() / (np.linalg.norm(by_row) + 1e-12))
 
-    leads = {own: lead for own in joint.redrawn if (lead := lead_over(own)) < CLEAR_LEAD}
+    leads = {own: lead for own in optional if (lead := lead_over(own)) < CLEAR_LEAD}
     holds_up = sum(leads.values()) < CLEAR_LEAD * len(leads) ** 0.5
-    return replace(joint, redrawn=list(leads)) if holds_up else None
+    redrawn = [own for own in joint.redrawn if own.variable in needed or (holds_up and own in leads)]
+    return replace(joint, redrawn=redrawn) if redrawn else None
 
 
 def _energy_score(basis: Basis, variable: int, draws: Floats, truth: Floats) -> Floats:
