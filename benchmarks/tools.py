@@ -47,6 +47,8 @@ TOOLS = {
     "missdiff-score": Tool("missdiff, the paper's method", "run_missdiff.py", ("--method", "score")),
     "argn": Tool("TabularARGN", "run_argn.py", environment="argn"),
     "copula": Tool("SDV Gaussian copula", "run_copula.py", environment="copula"),
+    "cart": Tool("Sequential CART, leaves of 5", "run_cart.py"),
+    "cart-25": Tool("Sequential CART, leaves of 25", "run_cart.py", ("--leaf", "25")),
     "miceforest": Tool("miceforest", "run_miceforest.py", environment="miceforest"),
     "mice": Tool("R mice, default", "run_mice.py"),
     "mice-cart": Tool("R mice, cart", "run_mice.py", ("--method", "cart")),
