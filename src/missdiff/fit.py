@@ -37,7 +37,7 @@ from missdiff.schema.variable import Floats, Indices
 from missdiff.score.method import Score
 from missdiff.settings import Progress, Settings
 from missdiff.synthesis import RealRows, draw_rows
-from missdiff.transforms.calibration import calibrated
+from missdiff.transforms.calibration import Calibrator
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.plausibility import plausible_ranges
 from missdiff.transforms.table import Transform, fit_transforms, spans
@@ -45,7 +45,7 @@ from missdiff.transforms.table import Transform, fit_transforms, spans
 METHOD_CLASSES: dict[str, type[Method]] = {"unmask": MaskedDiffusion, "score": Score}
 
 FEWEST_PEOPLE_TO_SPLIT = 6
-FEWEST_DRAWS_TO_CALIBRATE = 1000
+DRAWS_TO_CALIBRATE = 2000, 4000
 PROGRESS_TICKS = 1000
 ENSEMBLE_SHARE = 0.6  # of a multiple imputation's time; SMC-FCS has the rest
 
@@ -213,12 +213,9 @@ def learn(
 
 
 def _calibrate(learned: FittedState, real: Floats, rng: np.random.Generator) -> FittedState:
-    """Twice, since the first pass lets the draws reach further than those that it saw."""
-    for rows in (len(real), max(2 * len(real), FEWEST_DRAWS_TO_CALIBRATE)):
-        drawn = learned.draw(np.full((rows, real.shape[1]), np.nan), rng)
-        columns = zip(learned.sampling_transforms, real.T, drawn.T, strict=True)
-        learned = replace(learned, sampling_transforms=[calibrated(*column, rng) for column in columns])
-    return learned
+    calibrator, rows = Calibrator(learned.for_sampling, real), np.clip(4 * len(real), *DRAWS_TO_CALIBRATE)
+    learned.method.sample(np.full((rows, real.shape[1]), np.nan), calibrator, rng)
+    return replace(learned, sampling_transforms=calibrator.transforms)
 
 
 def _people_to_split(people: Indices | None, rows: Indices) -> Indices | None:

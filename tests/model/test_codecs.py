@@ -6,10 +6,10 @@ import torch
 from scipy.stats import kstest, norm, truncnorm
 
 from missdiff.nn.distribution import Predictive
-from missdiff.schema.grid import Precision
 from missdiff.schema.variable import Limits, Variable
 from missdiff.transforms.categorical import MOST_CLASSES, CategoricalTransform
 from missdiff.transforms.numeric import NumericTransform
+from missdiff.transforms.rounding import Rounding
 from missdiff.transforms.table import fit_transforms
 
 ROWS = 20_000
@@ -49,11 +49,22 @@ def test_limits_reweigh_a_mixture_s_components():
 
 
 def test_draws_get_the_usual_decimals_of_their_size_but_for_point_masses():
-    transform = replace(identity_codec([1.25]), precision=Precision(-1, (2, 0)))
+    transform = replace(identity_codec([1.25]), rounding=Rounding((0.01, 1), (0, 0), -1, ((0, 1, 0), (0, 0, 1))))
     drawn = draw(transform, [0.9, 0.1], Limits(np.full(ROWS, -50.0), np.full(ROWS, 50.0)))
     assert set(drawn[abs(drawn) >= 1]) <= {1.25, *range(-6, 7)}
     assert (drawn == 1.25).mean() == pytest.approx(0.1, abs=0.01)
     assert set(drawn[abs(drawn) < 1]) == set(np.arange(-99, 100) / 100)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-0.5, 2.0), (-50, 50), (8.0, 9.0), (1.5, 1.5)])
+def test_weights_multiply_the_probabilities_of_their_bins(low, high):
+    transform = replace(identity_codec([-0.25]), bin_edges=(-1.0, 1.0), log_weights=tuple(np.log([1, 2, 4, 3])))
+    drawn = draw(transform, [0.9, 0.1], Limits(np.full(ROWS, low), np.full(ROWS, high)))
+    intervals = -np.diff(norm.sf(np.clip([-50, -1, 1, 50], low, high))) + np.array([0, 0, low == high])
+    odds = np.r_[0.9 * intervals * [1, 2, 4], 0.1 * 3 * (low < 0)]
+    bins = np.where(drawn == -0.25, 3, np.digitize(drawn, [-1, 1]))
+    assert np.bincount(bins, minlength=4) / ROWS == pytest.approx(odds / odds.sum(), abs=0.01)
+    assert low <= drawn.min() <= drawn.max() <= high
 
 
 def test_limits_reweigh_the_spikes_against_the_rest():

@@ -9,7 +9,6 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from missdiff.errors import MissDiffError
-from missdiff.schema.grid import MOST_DECIMALS, Precision
 from missdiff.schema.table import Schema
 
 RNG = np.random.default_rng
@@ -94,25 +93,6 @@ def test_a_chunk_of_nothing_but_gaps_is_filled_whatever_its_dtype(any_column, bl
 )
 def test_the_step_of_numbers(cells, step):
     assert schema_of(cells).variables[0].step == step
-
-
-@pytest.mark.parametrize(
-    ("observed", "drawn", "rounded"),
-    [
-        ([0.42, 0.75, 28.5, 40.5, *range(1, 80)], [0.613, 3.4, 64.61, 100.2], [0.61, 3, 65, 100]),
-        ([float(f"{x:.3g}") for x in np.geomspace(0.1, 900, 200)], [0.12345, 12.345, 123.45], [0.123, 12.3, 123]),
-        ([40.0] * 5000 + [*PRICES, np.pi], [41.234], [41.23]),
-        ([*PRICES, np.pi, 5000.0], [4321.987], [4321.99]),
-        ([*np.arange(100) / 10, np.pi], [3.21987, -3.21987, 0], [3.2, -3.2, 0]),
-        (RNG(0).normal(size=100), [np.pi / 7], [np.pi / 7]),
-        ([0.0, 0.0], [0.25], [0.25]),
-    ],
-)
-def test_a_draw_gets_the_decimals_of_the_values_near_it(observed, drawn, rounded):
-    precision = Precision.of(np.array(observed))
-    orders = np.floor(np.log10(np.abs(drawn) + 1e-12)).astype(int)
-    decimals = np.take(precision.decimals, orders - precision.lowest, mode="clip").tolist()
-    assert [x if n > MOST_DECIMALS else round(x, n) for x, n in zip(drawn, decimals, strict=True)] == rounded
 
 
 def test_only_values_that_repeat_make_a_support():

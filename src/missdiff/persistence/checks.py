@@ -78,18 +78,25 @@ def _check_classes(flags: Flags, axes: Sequence[Axis], variables: Sequence[Varia
 
 def check_transform(transform: Transform) -> None:
     if isinstance(transform, NumericTransform):
-        shares, precision = transform.shares, transform.precision
+        shares, rounding = transform.shares, transform.rounding
         arrays = (transform.knots, transform.knot_scores, transform.point_masses, transform.point_mass_scores, shares)
         require(all(array.ndim == 1 and np.isfinite(array).all() for array in arrays), "a transform's arrays")
         knots, knot_scores, spikes, spike_scores, classes = map(len, arrays)
         require(knots == knot_scores > 0 and spikes == spike_scores == classes - 1, "a transform's lengths")
         require(transform.reach == transform.safe and _ascends(transform.safe), "a transform's range")
-        require(abs(precision.lowest) < 100 and 0 <= min(precision.decimals) <= max(precision.decimals) < 100, "digits")
+        grids, odds = len(rounding.steps), np.array(rounding.shares)
+        require(abs(rounding.lowest) < 100 and len(rounding.offsets) == grids == odds.shape[1] - 1, "the rounding")
+        require(min(rounding.steps, default=1) >= 1e-11 and odds.min() >= 0 and odds.sum(1).all(), "the rounding")
+        require(_ascends(transform.bin_edges), "a transform's bins")
+        bins = len(transform.bin_edges) + classes
     else:
         shares, scores = transform.level_shares, transform.class_scores
         require(transform.class_of.shape == shares.shape == (len(transform.variable.support),), "a transform's levels")
         require(scores.ndim == 2 and np.isfinite(scores).all(), "a transform's scores")
         require(np.array_equal(np.unique(transform.class_of), np.arange(len(scores))), "a transform's classes")
+        bins = len(shares)
+    weights = np.abs(transform.log_weights)
+    require(len(weights) in (0, bins) and (weights < 100).all(), "a transform's weights")
     require(((shares > 0) & (shares <= 1)).all(), "a transform's shares")
 
 

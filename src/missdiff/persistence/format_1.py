@@ -79,8 +79,14 @@ def _field(key: str, value: Any) -> Any:
 def _transform(old: Json) -> Json:
     if "knots" not in old:
         return _record(old)
+    # Each order of magnitude had one number of decimals, where 10 stood for all of them.
+    new = _record(old)
     lowest, *decimals = old["precision"]
-    return _record(old) | {"precision": {"lowest": lowest, "decimals": decimals}, "imputation_range": old["safe"]}
+    del new["precision"]
+    places = sorted(set(decimals) - {10})
+    shares = [[float(count == option) for option in (10, *places)] for count in decimals]
+    rounding = {"steps": [10.0**-count for count in places], "offsets": [0] * len(places), "lowest": lowest}
+    return new | {"rounding": rounding | {"shares": shares}, "imputation_range": old["safe"]}
 
 
 def _rule(old: Json, levels: list[int]) -> Json:

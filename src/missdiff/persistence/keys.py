@@ -30,7 +30,6 @@ from missdiff.rules.relations import Axis, Condition, Linear, Pairing, Rule
 from missdiff.schema.cells.dates import DateSpelling
 from missdiff.schema.cells.numbers import NumberSpelling
 from missdiff.schema.column import Column, ColumnEncoder
-from missdiff.schema.grid import Precision
 from missdiff.schema.headers import Header
 from missdiff.schema.labels import MOST_LEVELS, Labels
 from missdiff.schema.quantity import Quantity
@@ -40,6 +39,7 @@ from missdiff.schema.times import Times
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
 from missdiff.transforms.categorical import CategoricalTransform
 from missdiff.transforms.numeric import NumericTransform
+from missdiff.transforms.rounding import Rounding
 
 Json = NewType("Json", dict[str, Any])  # passes through the converter as it is
 
@@ -98,13 +98,15 @@ FIELDS: dict[type, dict[str, str]] = {
     Design: _keys("grouping", "constant", "order", "dynamics", "shrinkage", "pace", "periods", "log_size"),
     Identifiers: _keys("columns", "level"),
     Dynamics: _keys("trend", "strict", "per_time", "per_row", "repeats", "step_lows", "step_highs"),
-    Precision: _keys("lowest", "decimals"),
-    CategoricalTransform: _keys("class_of", "level_shares", "class_scores"),
+    Rounding: _keys("steps", "offsets", "lowest", "shares"),
+    CategoricalTransform: _keys("class_of", "level_shares", "class_scores", "log_weights"),
     NumericTransform: _keys(
         "knots",
         "knot_scores",
         "shares",
-        "precision",
+        "rounding",
+        "bin_edges",
+        "log_weights",
         "point_masses",
         "point_mass_scores",
         imputation_range="reach",

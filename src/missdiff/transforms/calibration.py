@@ -1,51 +1,94 @@
-"""Adjusts a number's transform so that synthetic values have the spread and shape of the real ones.
+"""Gives each column of the synthetic rows the shares that it has in the real table.
 
-On a small table the scores are only roughly normal, and a model has too few rows to learn what is left. Its draws are
-also cut off at the safe range, in one column after another, which narrows them all. Both are put right by moving the
-knots' scores to where the model's draws fall.
+A network that stops early, as it must on a small table, draws some classes and ranges too often. Each of a variable's
+*bins*, its classes and some intervals of a number's scores, therefore gets a weight by which the network's
+probabilities are multiplied. This is raking. It never moves a value, so a sharp relation stays sharp.
 """
 
 from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import ndtr
+from torch import Tensor
 
-from missdiff.schema.variable import Floats
+from missdiff.nn.distribution import Predictive
+from missdiff.schema.variable import Floats, Indices
+from missdiff.transforms.categorical import CategoricalTransform
 from missdiff.transforms.contrasts import encode_column
-from missdiff.transforms.numeric import NumericTransform
+from missdiff.transforms.decoder import Decoder, Rows
 from missdiff.transforms.table import Transform
 
-FEWEST_VALUES, ROWS_PER_QUANTILE, MOST_QUANTILES = 30, 25, 25
-OUTERMOST_QUANTILE = 1.7  # as a normal score
-TOLERATED_MISFIT = 1.0
-TAIL = 1.3  # how far past that the safe range ends, in the draws' standard deviations
+MOST_INTERVALS = 24
+NEWTON_STEPS = 4
+PRIOR_PRECISION = 1.0  # of a log weight, which keeps it finite where the other columns leave a variable no choice
+NOISE_OF_THE_TABLE = 0.5  # the part of its sampling variance that is left unfitted
 
 
-def calibrated(transform: Transform, real: Floats, drawn: Floats, rng: np.random.Generator) -> Transform:
-    """`drawn` holds synthetic values that were decoded by `transform`, and `real` the completed column."""
-    if not isinstance(transform, NumericTransform):
-        return transform
-    wanted, found = (_scores(transform, np.clip(column, *transform.safe), rng) for column in (real, drawn))
-    if len(wanted) < FEWEST_VALUES or len(found) < len(wanted) / 10:
-        return transform
-    count = np.clip(len(wanted) // ROWS_PER_QUANTILE, 3, MOST_QUANTILES)
-    levels = ndtr(np.linspace(-OUTERMOST_QUANTILE, OUTERMOST_QUANTILE, count))
-    old, new = np.quantile(wanted, levels), np.quantile(found, levels)
-    # A misfit within the sampling error would only fit the table's own rows more closely (Kolmogorov-Smirnov).
-    if np.abs((found[:, None] <= old).mean(0) - levels).max() < TOLERATED_MISFIT / len(wanted) ** 0.5:
-        return transform
-    low, high = (end.item() for end in transform.scores_between(*torch.from_numpy(np.array(transform.safe))[:, None]))
-    inside, tail = (old > low) & (old < high), TAIL * found.std()
-    if not inside.any():
-        return transform
-    old, new = np.r_[low, old[inside], high], np.r_[new[0] - tail, new[inside], new[-1] + tail]
-    moved = np.interp(transform.knot_scores, old, new) + 1e-6 * np.arange(len(transform.knots))
-    return replace(transform, knot_scores=moved).trimmed()
+class Calibrator(Decoder):
+    """Draws empty rows, and weighs each variable's bins before it draws from them, so later ones see the result.
+
+    Attributes:
+        transforms: Afterwards, those with the weights.
+    """
+
+    transforms: list[Transform]
+
+    def __init__(self, decoder: Decoder, completed: Floats) -> None:
+        """`completed` holds the real rows, with imputed values."""
+        super().__init__(list(decoder.transforms), decoder.constraints)
+        self.completed, self.pending = completed, set(range(len(self.transforms)))
+
+    def fill(
+        self, filled: Tensor, variable: int, rows: Rows, predicted: Predictive, generator: torch.Generator | None
+    ) -> Tensor:
+        transform = self.transforms[variable]
+        has_grouped_levels = len(transform.shares) < len(transform.variable.support)
+        if variable in self.pending and not has_grouped_levels:
+            self.pending.remove(variable)
+            transform, real_bins = _binned(transform, self.completed[:, variable])
+            so_far = filled[0, : 1 if self.constraints.is_free(variable) else None].cpu().numpy()
+            allowed = transform.within(self.constraints.limits(variable, so_far), 1, filled.device)
+            probability = allowed.bin_probability(predicted)[0].cpu().numpy()
+            if weights := _rake(probability, np.bincount(real_bins, minlength=len(probability))):
+                self.transforms[variable] = replace(transform, log_weights=weights)
+        return super().fill(filled, variable, rows, predicted, generator)
 
 
-def _scores(transform: NumericTransform, column: Floats, rng: np.random.Generator) -> Floats:
-    """Of the values that are not point masses, each spread over the interval that it was rounded from."""
-    code, score, width = encode_column(transform, column)
-    sd: Floats = (score[0] + width[0] * rng.uniform(-0.5, 0.5, len(column)))[code[0] == 0]
-    return sd
+def _binned(transform: Transform, column: Floats) -> tuple[Transform, Indices]:
+    """The transform with its bins, and each value's bin. Intervals end at knots, which show no one's value."""
+    (code,), score, _ = encode_column(transform, np.clip(column[~np.isnan(column)], *transform.span(protect=True)))
+    if isinstance(transform, CategoricalTransform):
+        return transform, code
+    spread, (low, high) = score[0, code == 0], transform.safe
+    inner, edges = transform.knot_scores[(transform.knots > low) & (transform.knots < high)], np.empty(0)
+    if len(spread) and len(inner):
+        intervals = min(round(len(spread) ** 0.4), MOST_INTERVALS)
+        quantiles = np.quantile(spread, (1 - np.cos(np.pi * np.arange(1, intervals) / intervals)) / 2)
+        edges = np.unique(inner[np.abs(inner[:, None] - quantiles).argmin(0)])
+    bins = np.where(code, len(edges) + code, np.searchsorted(edges, score[0]))
+    return replace(transform, bin_edges=tuple(edges.tolist())), bins
+
+
+def _rake(probability: Floats, counts: Indices) -> tuple[float, ...]:
+    """Log weights that take the mean of `probability`, (bins, rows), towards the shares of `counts`. Empty if it fits.
+
+    The misfit is shrunk by James and Stein's rule, since to follow sampling error would only fit the table's own rows.
+    """
+    drawn = probability.mean(1)
+    possible = drawn > 1e-12
+    rows = counts[possible].sum()
+    if not rows or possible.sum() < 2:
+        return ()
+    misfit, share = counts * possible / rows - drawn, (counts * possible / rows + drawn) / 2 + 1e-12
+    noise = NOISE_OF_THE_TABLE * share * (1 - share) / rows + probability.var(1) / probability.shape[1]
+    signal = 1 - (noise / share)[possible].sum() / max((misfit**2 / share).sum(), 1e-300)
+    if signal <= 0:
+        return ()
+    wanted, weights, ridge = drawn + signal * misfit, np.zeros(len(drawn)), PRIOR_PRECISION / rows
+    for _ in range(NEWTON_STEPS):
+        weighted = probability * np.exp(weights)[:, None]
+        weighted /= weighted.sum(0)
+        mean = weighted.mean(1)
+        curvature = np.diag(mean + ridge) - weighted @ weighted.T / weighted.shape[1]
+        weights += np.linalg.solve(curvature, wanted - mean - ridge * weights).clip(-1, 1)
+    return tuple(weights.round(4).tolist())

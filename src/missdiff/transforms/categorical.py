@@ -25,6 +25,7 @@ class CategoricalTransform:
     class_of: Indices  # for each level
     level_shares: Floats
     class_scores: Floats  # (classes, scores)
+    log_weights: tuple[float, ...] = ()  # of the levels, from calibration
 
     continuous = False
 
@@ -85,6 +86,7 @@ class _LevelMaps:
         self.class_of, self.class_scores = Lookup(class_of), Lookup(transform.class_scores)
         self.is_grouped = not np.array_equal(class_of, np.arange(len(support)))
         self.log_share_in_class = Lookup(np.log(transform.level_shares / shares[class_of])[:, None])
+        self.log_weights = Lookup(np.array(transform.log_weights)[:, None])
         # The levels' distribution function, class after class.
         order = np.argsort(class_of, kind="stable")
         self.by_class, self.level_ends = Lookup(order), Lookup(transform.level_shares[order].cumsum()[:-1])
@@ -100,7 +102,7 @@ class Levels:
     def draw(self, predicted: Predictive, generator: torch.Generator, count: int = 1) -> Tensor:
         maps = self.maps
         if not maps.is_grouped:
-            return maps.support[pick(self._probability(predicted), generator, count)]
+            return maps.support[pick(self.bin_probability(predicted), generator, count)]
         # A class, then a level in it. Only rows whose first draw is barred need odds for thousands of levels.
         code = pick(predicted.log_probability.softmax(1), generator, count)
         place = maps.class_end[code] - maps.class_share[code] * uniform(code.shape, generator)
@@ -109,21 +111,23 @@ class Levels:
             allowed = self.allowed.expand(len(level), -1, level.shape[2])
             kept = allowed.gather(1, level)
             rows = (~kept).flatten(0, 1).any(0).nonzero()[:, 0]
-            odds = Levels(self.transform, allowed[..., rows], None)._probability(predicted.of_rows(rows))
+            odds = Levels(self.transform, allowed[..., rows], None).bin_probability(predicted.of_rows(rows))
             level[..., rows] = level[..., rows].where(kept[..., rows], pick(odds, generator, count))
         return maps.support[level]
 
     def best_guess(self, predicted: Predictive) -> Tensor:
         """The mean of a number, and the mode of anything else."""
-        probability = self._probability(predicted)
+        probability = self.bin_probability(predicted)
         if self.transform.variable.kind == "number":
             return self.maps.support.on(probability.device)[None] @ probability
         return self.maps.support[probability.max(1, keepdim=True).indices]
 
-    def _probability(self, predicted: Predictive) -> Tensor:
+    def bin_probability(self, predicted: Predictive) -> Tensor:
         log_odds, device = predicted.log_probability.double(), predicted.mean.device
         if self.maps.is_grouped:
             log_odds = log_odds[:, self.maps.class_of.on(device)] + self.maps.log_share_in_class.on(device)
+        if self.transform.log_weights:
+            log_odds = log_odds + self.maps.log_weights.on(device)
         if self.likelihood is not None:
             log_odds = log_odds + self.likelihood.log()
         return (log_odds if self.allowed is None else log_odds.where(self.allowed, -math.inf)).softmax(1)

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtr, ndtri
 
-from missdiff.schema.grid import Precision
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
-from missdiff.transforms.numeric import NumericTransform
+from missdiff.transforms.knots import candidate_knots, significant_knots, with_detail
+from missdiff.transforms.numeric import NumericTransform, exact_values, holds_one_value
+from missdiff.transforms.rounding import Rounding
 
-MOST_KNOTS = 256
 ROWS_PER_KNOT = 5
 NEIGHBOURS = 6
 MOST_TIES = 500
@@ -35,16 +35,23 @@ def fit_number(
     is_mass = _heaviest(is_tie, counts, most_masses)
     weights = np.where(is_mass, 0.5, counts)
     # A value on all of one person's rows is one observation.
-    rows_per_knot = ROWS_PER_KNOT * counts.sum() / holders.sum()
-    knots, ranks = _knots(values, weights, is_tie & ~is_mass, safe, reach, variable.step / 2, rows_per_knot)
+    rows_per_holder = counts.sum() / holders.sum()
+    spacing, observations = ROWS_PER_KNOT * rows_per_holder, weights.sum() / rows_per_holder
+    knots, ranks, is_fixed = candidate_knots(values, weights, is_tie, safe, reach, variable.step / 2, spacing)
+    kept = significant_knots(knots, ranks, is_fixed, observations)
+    knots, ranks = knots[kept], ranks[kept]
 
     smooth = _smooth_scores(np.concatenate([knots, values[is_mass]]), np.clip(ordered, *safe))
     ranked = _rank_scores(knots, ranks, values, counts, weights, is_mass)
     trust = _trust_in_ranks(ranked[: len(knots)], smooth[: len(knots)], int(holders.sum()))
+    is_one_value = holds_one_value(knots, variable.step)
+    smooth[: len(knots)] = with_detail(smooth[: len(knots)], ranks, is_one_value, observations)
     scores = trust * ranked + (1 - trust) * smooth
     if counts[is_mass].max(initial=0) > max(DOMINANT_SHARE * len(ordered), len(ordered) - FEWEST_ROWS_TO_PLACE):
         # A handful of other values cannot teach a network where their scores lie, so they lie where it looks anyway.
         scores[: len(knots)] = ndtri(ranks)
+    exact = exact_values(knots, variable.step)
+    is_spread = ~np.isin(values, exact) & (values >= safe[0]) & (values <= safe[1])
     classes = np.append(counts[~is_mass].sum(), counts[is_mass]) + 1e-6
     return NumericTransform(
         variable,
@@ -55,7 +62,7 @@ def fit_number(
         classes / classes.sum(),
         reach,
         safe,
-        Precision.of(np.clip(ordered, *safe)),
+        Rounding.fit(values[is_spread], holders[is_spread], variable.step, exact),
     )
 
 
@@ -115,43 +122,6 @@ def _heaviest(is_tie: Flags, counts: Indices, most: int) -> Flags:
     is_mass = np.zeros_like(is_tie)
     is_mass[heavy[np.argsort(-counts[heavy], kind="stable")[:most]]] = True
     return is_mass
-
-
-def _knots(
-    values: Floats,
-    weights: Floats,
-    is_tie: Flags,
-    safe: tuple[float, float],
-    reach: tuple[float, float],
-    half: float,
-    spacing: float,
-) -> tuple[Floats, Floats]:
-    """Points of the distribution function: values, and the share of rows below each."""
-    below = np.append(0, weights.cumsum())
-    marks = np.sin(np.linspace(0, np.pi / 2, MOST_KNOTS)) ** 2 * below[-1]
-    low, high = np.searchsorted(values, safe)
-    # Knots lie between neighbouring values, closer together in the tails, and several rows apart.
-    between = np.unique(np.searchsorted(below, np.round(marks / spacing) * spacing))
-    between = between[(between > low) & (between <= high)]
-    between = between[~is_tie[between - 1] & ~is_tie[between]]
-    # A tie has a knot on either side. So has the safe range, which a model file can then cut off cleanly.
-    starts, ends = (
-        np.union1d(np.flatnonzero(is_tie), [0, low]),
-        np.union1d(np.flatnonzero(is_tie), [high, len(values) - 1]),
-    )
-    points = np.unique(
-        np.hstack(
-            [
-                [(values[between - 1] + values[between]) / 2, below[between]],
-                [values[starts] - half, below[starts]],
-                [values[ends] + half, below[ends + 1]],
-                [[reach[0] - half], [-0.24 * (reach[0] < values[0])]],
-                [[reach[1] + half], [below[-1] + 0.24 * (reach[1] > values[-1])]],
-            ]
-        )[::-1],
-        axis=1,
-    )
-    return np.maximum.accumulate(points[1]), (points[0] + 0.25) / (below[-1] + 0.5)
 
 
 def _smooth_scores(points: Floats, trimmed: Floats) -> Floats:

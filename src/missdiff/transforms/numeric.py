@@ -10,11 +10,12 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from missdiff.nn.distribution import TINY, Predictive
+from missdiff.nn.distribution import TINY, Predictive, pick
 from missdiff.nn.layout import Cells
-from missdiff.schema.grid import MOST_DECIMALS, Precision
-from missdiff.schema.variable import Floats, Limits, Variable
+from missdiff.schema.grid import snap
+from missdiff.schema.variable import Flags, Floats, Limits, Variable
 from missdiff.transforms.lookup import Lookup, PiecewiseLinear, midpoints, per_row
+from missdiff.transforms.rounding import HALF_UP, Rounder, Rounding
 
 _QUANTILES = ndtri((np.arange(12) + 0.5) / 12)[:, None, None, None]
 QUADRATURE = Lookup(_QUANTILES / _QUANTILES.std())  # equally weighted points with the variance of N(0, 1)
@@ -32,7 +33,10 @@ class NumericTransform:
     shares: Floats
     reach: tuple[float, float]  # of imputed values
     safe: tuple[float, float]  # of synthetic values, short of the most extreme rows
-    precision: Precision = field(default_factory=Precision)
+    rounding: Rounding = field(default_factory=Rounding)
+    # From calibration. The bins are the intervals between these scores, and then the point masses.
+    bin_edges: tuple[float, ...] = ()
+    log_weights: tuple[float, ...] = ()
 
     continuous = True
 
@@ -93,10 +97,21 @@ class _NumericMaps:
             Lookup(transform.class_scores),
         )
         self.decimals = max(0, -int(Decimal(repr(transform.variable.step)).normalize().as_tuple().exponent))
-        # For each order of magnitude, the power of ten to round at, or NaN for none.
-        usual = np.array(transform.precision.decimals)
-        self.magnitudes = Lookup(10.0 ** (transform.precision.lowest + np.arange(1, len(usual))))
-        self.usual_scale = Lookup(np.where(usual <= MOST_DECIMALS, 10.0**usual, np.nan))
+        self.bin_edges = Lookup(np.r_[-np.inf, transform.bin_edges, np.inf])
+        self.weights = Lookup(np.exp(transform.log_weights)[:, None])
+        self.rounder = Rounder(transform.rounding)
+        self.exact = Lookup(exact_values(transform.knots, transform.variable.step))
+        self.is_one_value = Lookup(np.r_[True, holds_one_value(transform.knots, transform.variable.step), True])
+
+
+def holds_one_value(knots: Floats, step: float) -> Flags:
+    """For each segment between two knots, whether it is all rounded to the same value."""
+    return np.diff(knots) <= 1.001 * step
+
+
+def exact_values(knots: Floats, step: float) -> Floats:
+    """The values that have a segment to themselves, and so a share of their own."""
+    return snap(midpoints(knots)[holds_one_value(knots, step)], step)
 
 
 class Interval:
@@ -115,15 +130,49 @@ class Interval:
 
     def draw(self, predicted: Predictive, generator: torch.Generator, count: int = 1) -> Tensor:
         transform, maps = self.transform, self.maps
-        code, score = predicted.shift(self.log_allowed).draw_truncated(*self.scores, generator, count)
+        if transform.log_weights:
+            code, score = self._draw_by_bins(predicted, generator)
+        else:
+            code, score = predicted.shift(self.log_allowed).draw_truncated(*self.scores, generator, count)
         value = transform.decode(code, score).clamp(self.low, self.high)
-        if transform.precision == Precision():
+        if not transform.rounding.steps:
             return value
-        scale = maps.usual_scale[maps.magnitudes.search(value.abs(), right=True)]
-        usual = transform.to_grid((value * scale).round() / scale + 0.0)
-        # A point mass, and a value that a rule calls for, keep all their decimals.
-        off_mass = maps.class_value[maps.class_edges.search(value).clamp(max=len(transform.point_masses))] != value
-        return usual.where((usual >= self.low) & (usual <= self.high) & off_mass, value)
+        # A point mass and a tie stay as they are.
+        is_exact = (code > 0) | maps.is_one_value[maps.to_value.knots.search(score)]
+        return value.where(is_exact, self._rounded(maps.to_value(score), value, generator))
+
+    def _rounded(self, drawn: Tensor, value: Tensor, generator: torch.Generator) -> Tensor:
+        """`drawn` on a random grid. It is left at `value` where no grid has a point within the bounds."""
+        maps, points = self.maps, self.maps.rounder.points(drawn, self.low, self.high)
+        points = self.transform.to_grid(points * HALF_UP) if self.transform.variable.step else points + 0.0
+        # An exact value has its share already, so it is the last resort.
+        is_taken = torch.isin(points, maps.exact.on(points.device))
+        usable = ((points >= self.low) & (points <= self.high)) * torch.where(is_taken, 1e-6, 1.0)
+        odds = maps.rounder.odds(drawn)
+        grid = pick(torch.cat([odds[:1] + TINY, odds[1:] * usable]).flatten(1)[None], generator)
+        return torch.cat([value[None], points]).gather(0, grid.view(1, *value.shape))[0]
+
+    def _draw_by_bins(self, predicted: Predictive, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        chosen = pick(self.bin_probability(predicted) * self.maps.weights.on(self.low.device), generator)
+        interval = chosen.clamp(max=len(self.transform.bin_edges))
+        low, high = (self.maps.bin_edges[end].clamp(*self.scores) for end in (interval, interval + 1))
+        continuous = predicted._replace(log_probability=predicted.log_probability[:, :1])
+        return chosen - interval, continuous.draw_truncated(low, high, generator)[1]
+
+    def bin_probability(self, predicted: Predictive) -> Tensor:
+        """(members, bins, rows) within the bounds, before any weights."""
+        low, edges = self.scores[0], self.maps.bin_edges
+        mean, scale = predicted.mean[:, None], predicted.log_scale.exp()[:, None] * math.sqrt(2)
+        ends = edges.on(low.device)[:, None].clamp(*self.scores).float()[:, :, None]
+        # As in a truncated draw, an upper tail is mirrored.
+        tails = (mean - ends).div_(scale.copysign(mean - ends[:, :1])).erfc_()
+        intervals = tails.diff(dim=1).abs_().mul_(predicted.log_weight.exp()[:, None] / 2).sum(2)
+        classes = predicted.shift(self.log_allowed).log_probability.double().exp()
+        odds = torch.cat([intervals * classes[:, :1], classes[:, 1:]], 1)
+        # Bounds that are equal, or far out in a tail, leave no probability anywhere.
+        lowest = (edges.search(low, right=True) - 1).expand_as(odds[:, :1])
+        odds.scatter_add_(1, lowest, torch.full_like(odds[:, :1], TINY))
+        return odds / odds.sum(1, keepdim=True)
 
     def best_guess(self, predicted: Predictive) -> Tensor:
         """The mean, by quadrature over each component."""
