@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from missdiff.dp.guarantee import Guarantee
 from missdiff.frames import Container
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.rules.structure import Structure
@@ -57,6 +58,7 @@ class FittedTable(ABC):
     real_rows: RealRows | None = None  # never in a file
     notices: tuple[str, ...] = ()
     plan_summary: str = ""  # the sizes and switches of the fit, for people to read; empty from a file that lacks it
+    guarantee: Guarantee | None = None  # if the table was drawn by the private stage
 
     @abstractmethod
     def synthesize(self, request: Request, rng: np.random.Generator) -> tuple[pd.DataFrame, list[str]]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from missdiff import notices
 from missdiff.display import as_html
+from missdiff.dp.guarantee import FILLED_IS_REAL, NO_COPY_CHECK, Guarantee
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.rules.propagation.breaches import breach_notes
@@ -45,11 +46,15 @@ class MissDiff:
             no group, the table is one series.
         rare: Labels that fewer people hold, and as many extremes, are kept out of synthetic rows and model files.
             0 switches that off.
+        epsilon: Makes the model differentially private, with all that comes from it. 1 is usual, and less is stricter.
+        delta: The chance that this guarantee fails. By default 1e-6.
+        bounds: With `epsilon`, public ranges and labels, as in `{"age": (0, 120), "sex": {"F", "M"}}`. The others are
+            learned privately.
         effort: Training steps, relative to the default.
         max_seconds: Shortens the training schedule so that it ends in time. A seed then no longer fixes the result.
         device: "cpu", "cuda" or a torch.device. "auto" is the CPU.
         impute_only: Skips the training that only serves `sample`, which is up to half of it.
-        random_state: Seeds the fit. `sample` and `impute` take seeds of their own.
+        random_state: Seeds the fit, but never the noise of `epsilon`. `sample` and `impute` take seeds of their own.
         progress: Called with a stage's name, the work done and the work in all.
 
     Example:
@@ -74,6 +79,9 @@ class MissDiff:
         group: Hashable = None,
         time: Hashable = None,
         rare: int = 5,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        bounds: Mapping[Hashable, Any] | None = None,
         effort: float = 1.0,
         max_seconds: float | None = None,
         device: "str | torch.device" = "auto",
@@ -90,6 +98,9 @@ class MissDiff:
         self.group = group
         self.time = time
         self.rare = rare
+        self.epsilon = epsilon
+        self.delta = delta
+        self.bounds = bounds
         self.effort = effort
         self.max_seconds = max_seconds
         self.device = device
@@ -130,9 +141,11 @@ class MissDiff:
     def _fit(self, table: Any) -> Sequence[str]:
         settings = Settings(**{option.name: getattr(self, option.name) for option in fields(Settings)})
         rng = make_rng(self.random_state)
+        from missdiff.dp.fit import learn_privately
         from missdiff.fit import learn
 
-        self._fitted = settings, learn(table, settings, rng, self.progress)
+        fit = learn if settings.epsilon is None else learn_privately
+        self._fitted = settings, fit(table, settings, rng, self.progress)
         return self._learned.notices
 
     def sample(
@@ -165,9 +178,11 @@ class MissDiff:
 
         checks = [learned.real_rows] if learned.real_rows and real is not False else []
         if real is not None and real is not False:
+            if learned.guarantee:
+                raise MissDiffError(NO_COPY_CHECK)
             checks.append(RealRows.of(learned, real))
         rows, lines = learned.synthesize(Request(n, groups, given, gaps, checks, start), rng)
-        unchecked = [notices.UNCHECKED] * (not checks and real is None)
+        unchecked = [notices.UNCHECKED] * (not checks and real is None and not learned.guarantee)
         notices.tell([*lines, *notices.blanks_in_doubt(learned.structure) * (not gaps), *unchecked])
         return learned.container.restore(rows)
 
@@ -187,7 +202,8 @@ class MissDiff:
         values = learned.values_of(frame)
         filled = learned.impute(frame, values, None if point else rng)
         return container.restore(learned.completed(frame, values, filled)), [
-            *[notices.TRIMMED] * bool(learned.trimmed and self.rare > 1 and np.isnan(values).any()),
+            *[FILLED_IS_REAL] * bool(learned.guarantee),
+            *[notices.TRIMMED] * bool(learned.trimmed and learned.schema.rare > 1 and np.isnan(values).any()),
             *notices.about_imputations(frame, values, filled, learned.schema, learned.structure),
             *breach_notes(learned.structure, learned.schema, values, filled),
         ]
@@ -215,6 +231,7 @@ class MissDiff:
         modelled = sum(column.modelled for column in columns)
         share = "" if modelled == len(columns) else f" of {len(columns)}"
         lines = [f"Learned {modelled}{share} columns from {learned.rows:,} rows with {learned.gaps:,} gaps."]
+        lines += learned.guarantee.lines() if learned.guarantee else []
         lines += [f"Rule: {text}" for text in self.rules_[:RULES_IN_A_SUMMARY]]
         if (more := len(self.rules_) - RULES_IN_A_SUMMARY) > 0:
             lines.append(f"Rules besides: {more}. `missdiff inspect` and `rules_` list them all.")
@@ -222,7 +239,7 @@ class MissDiff:
         lines += notices.blanks_in_doubt(learned.structure)
         lines += learned.describe_rows(found=settings.group is None) + learned.schema.withheld_notes()
         if (
-            settings.rare > 1
+            learned.schema.rare > 1
             and not settings.impute_only
             and any(transform.continuous for transform in learned.transforms)
         ):
@@ -239,6 +256,11 @@ class MissDiff:
     def rules_(self) -> list[str]:
         """The declared rules, and those that were found."""
         return self._learned.structure.rule_texts()
+
+    @property
+    def guarantee_(self) -> Guarantee | None:
+        """With `epsilon`: its `epsilon` and `delta`, the `group` that marks a person, and what was `spent` on what."""
+        return self._learned.guarantee
 
     @property
     def rows_(self) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from missdiff.dp.guarantee import check_budget
 from missdiff.errors import MissDiffError
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class Settings:
     group: Hashable = None
     time: Hashable = None
     rare: int = 5
+    epsilon: float | None = None
+    delta: float | None = None
+    bounds: Mapping[Hashable, Any] | None = None
     effort: float = 1.0
     max_seconds: float | None = None
     device: "str | torch.device" = "auto"
@@ -51,6 +55,7 @@ class Settings:
         if self.time is True or not isinstance(self.time, Hashable):
             raise MissDiffError('time must name one column, as in time="seen_on", or be False.')
         check_count("rare", self.rare, least=0)
+        check_budget(self.epsilon, self.delta, self.bounds)
         _check_positive("effort", self.effort)
         if self.max_seconds is not None:
             _check_positive("max_seconds", self.max_seconds)

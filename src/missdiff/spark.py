@@ -36,6 +36,11 @@ WIDER_TYPES = {
 def fit(frame: "DataFrame", *, rows: int | None = None, random_state: Seed = None, **options: Any) -> MissDiff:
     """Learn from about `rows` rows, by default 200,000, in whole groups. The `options` are those of `MissDiff`."""
     _check_frame(frame)
+    if options.get("epsilon") is not None:
+        raise MissDiffError(
+            "epsilon needs every row, and Spark's sample of them would break its guarantee. Fit at the driver, with "
+            "MissDiff(epsilon=...).fit(frame.toArrow()); sample and impute here take that model."
+        )
     rows = _default_rows(frame) if rows is None else rows
     check_count("rows", rows, least=1)
     # Executors may have no GPU, whatever the driver has.

@@ -20,6 +20,7 @@ from missdiff.cli.options import (
     Given,
     OtherTable,
     Output,
+    Privacy,
     Reading,
     ReportFile,
     Rows,
@@ -109,12 +110,13 @@ def synthesize(
     reading: Reading,
     declared: SchemaOptions,
     training: Training,
+    privacy: Privacy,
     writing: Writing,
 ) -> None:
     """Learn a table and write synthetic rows like it."""
     from missdiff.cli import sampling
 
-    with _job(running, reading, declared, training, writing) as job:
+    with _job(running, reading, declared, training, writing, privacy) as job:
         sampling.synthesize(
             job,
             locate(data),
@@ -182,10 +184,11 @@ def fit(
     reading: Reading,
     declared: SchemaOptions,
     training: Training,
+    privacy: Privacy,
 ) -> None:
     """Learn a table and save the model, for sample and impute --model."""
 
-    with _job(running, reading, declared, training) as job:
+    with _job(running, reading, declared, training, privacy=privacy) as job:
         job.fit(locate(data), output)
 
 

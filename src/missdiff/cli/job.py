@@ -1,5 +1,6 @@
 """What the commands share: opening their inputs and outputs, and training or loading the model."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -7,7 +8,10 @@ from typing import Any
 
 from missdiff.blocks import ClusterSample
 from missdiff.cli.console import Console
-from missdiff.cli.options import Reading, SchemaOptions, Training, Writing
+from missdiff.cli.given import check_names
+from missdiff.cli.options import Privacy, Reading, SchemaOptions, Training, Writing
+from missdiff.dp.files import read_unguessed
+from missdiff.dp.guarantee import check_budget
 from missdiff.errors import MissDiffError
 from missdiff.io import formats
 from missdiff.io.atomic import atomic_path
@@ -42,6 +46,10 @@ class Job:
     declared: SchemaOptions = field(default_factory=SchemaOptions)
     training: Training = field(default_factory=Training)
     writing: Writing = field(default_factory=Writing)
+    privacy: Privacy = field(default_factory=Privacy)
+
+    def __post_init__(self) -> None:
+        check_budget(**self.privacy.arguments())
 
     def read(self, data: Place, model: MissDiff | None = None) -> Source:
         """Open a file and say how it was read."""
@@ -98,10 +106,10 @@ class Job:
         """The kinds that the file implies or the user declares."""
         return source.kinds | self.declared.kinds
 
-    def arguments(self, source: Source) -> dict[str, Any]:
+    def arguments(self, source: Source | None) -> dict[str, Any]:
         """The options as keyword arguments of MissDiff."""
         return {
-            "columns": self.kinds(source),
+            "columns": self.kinds(source) if source else self.declared.kinds,
             "device": self.device,
             "random_state": self.seed,
             "progress": self.console.progress,
@@ -114,6 +122,12 @@ class Job:
         if not source.is_sample_complete:
             self.console.note(f"The model learns from a uniform sample of {len(source.sample):,} rows.")
         return MissDiff(impute_only=impute_only, **self.arguments(source)).fit(source.sample)
+
+    def train_privately(self, data: Place, names: Sequence[str] = ()) -> MissDiff:
+        """A private model of a file that must have the columns `names`. Nothing else may read it, or tell of it."""
+        frame = read_unguessed(data, _read_options(data, self.reading, self.declared.kinds))
+        check_names(dict.fromkeys(names, ""), frame.columns)
+        return MissDiff(**self.arguments(None), **self.privacy.arguments()).fit(frame)
 
     def load(self, saved: Path) -> MissDiff:
         """A saved model."""
@@ -134,7 +148,7 @@ class Job:
         if formats.format_of(output):
             raise MissDiffError(f"{output} is a name for a table. Call the model {output.stem}.missdiff or the like.")
         with atomic_path(output) as scratch:
-            model = self.train(self.read(data))
+            model = self.train_privately(data) if self.privacy.epsilon else self.train(self.read(data))
             model.save(scratch)
         self.console.say(f"{model.summary()}\nWrote the model to {output}.")
 
@@ -146,6 +160,10 @@ def destination(output: Place, writer: Writer) -> str:
 
 def open_input(place: Place, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> Source:
     """Open a table. With the `schema` of a saved model, each column is read as the model met it."""
+    return open_table(place, _read_options(place, reading, kinds, schema))
+
+
+def _read_options(place: Place, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> ReadOptions:
     columns = schema.descriptions() if schema else []
     delimiter = _DELIMITER_NAMES.get(reading.delimiter or "", reading.delimiter)
     # Otherwise --table can only name the output.
@@ -153,7 +171,7 @@ def open_input(place: Place, reading: Reading, kinds: dict[str, str], schema: Sc
     options = asdict(reading) | {"delimiter": delimiter, "table": table}
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     learned = {column.name: _as_learned(column) for column in columns if column.kind != "empty"}
-    return open_table(place, ReadOptions(**given, columns=kinds, learned=learned))
+    return ReadOptions(**given, columns=kinds, learned=learned)
 
 
 def _as_learned(column: Column) -> KnownColumn:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
+from missdiff.dp.guarantee import parse_bounds
 from missdiff.errors import MissDiffError
 
 
@@ -21,6 +22,7 @@ _plain = functools.partial(_option, None)
 _reading = functools.partial(_option, "Reading the table")
 _writing = functools.partial(_option, "Writing to a database or a pipe")
 _table = functools.partial(_option, "Understanding the table")
+_privacy = functools.partial(_option, "Differential privacy")
 _training = functools.partial(_option, "Training")
 
 _DATA_HELP = (
@@ -170,6 +172,26 @@ class Training:
     ] = "unmask"
     effort: Annotated[float, _training("Scales the time spent on training.", metavar="X", show_default=True)] = 1.0
     max_seconds: Annotated[float | None, _training("Caps the time spent on training.", metavar="SECONDS")] = None
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """A formal guarantee."""
+
+    epsilon: Annotated[
+        float | None, _privacy("Make all that is written differentially private. 1 is usual.", metavar="X")
+    ] = None
+    delta: Annotated[float | None, _privacy("The chance that this fails. By default 1e-6.", metavar="X")] = None
+    bounds: Annotated[
+        list[str] | None,
+        _privacy("A public range, as age=0..120, or labels, as sex=F,M. Repeatable.", metavar="NAME=BOUNDS"),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The same as keyword arguments of MissDiff."""
+        pairs = (split_pair(pair, "--bounds NAME=LOW..HIGH", str.partition) for pair in self.bounds or ())
+        bounds = {name: parse_bounds(text) for name, text in pairs}
+        return {"epsilon": self.epsilon, "delta": self.delta, "bounds": bounds or None}
 
 
 def split_pair(pair: str, form: str, partition: Callable[[str, str], tuple[str, str, str]]) -> tuple[str, str]:

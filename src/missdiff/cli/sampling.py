@@ -10,6 +10,7 @@ from missdiff.blocks import block_rows, sample_block
 from missdiff.cli.given import check_names, read_given, split_given
 from missdiff.cli.job import Job, destination
 from missdiff.cli.reporting import check_questions, open_report
+from missdiff.dp.guarantee import NO_COPY_CHECK, REPORT_IS_REAL
 from missdiff.errors import MissDiffError
 from missdiff.frames import to_pandas
 from missdiff.io.output import Writer
@@ -38,15 +39,24 @@ def synthesize(
         raise MissDiffError("Rows made with --given differ from the table on purpose, so --report cannot judge them.")
     texts = split_given(given)
     with open_report(job, report) as write_report:
-        source = job.read(data)
-        check_questions(job, source, asked)
-        check_names(texts, source.sample.columns)
-        rows = rows or source.rows
+        if job.privacy.epsilon:
+            # The output takes nothing else from the file: not its length, its dialect or its labels.
+            source, model = None, job.train_privately(data, [*texts, *filter(None, [asked.get("target")])])
+            rows = rows or model.rows_
+        else:
+            source = job.read(data)
+            check_questions(job, source, asked)
+            check_names(texts, source.sample.columns)
+            rows = rows or source.rows
         with job.open_output(output, rows, source, data, synthetic=True) as writer:
-            model = job.train(source)
+            if source:
+                model = job.train(source)
             first = write_samples(job, model, writer, rows, given=texts, gaps=gaps, keep=bool(report))
         job.console.say(f"{model.summary()}\nWrote {counted(rows, 'synthetic row')} to {destination(output, writer)}.")
         if report:
+            if not source:
+                job.console.note(REPORT_IS_REAL)
+                source = job.read(data, model)
             synthetic = pd.concat(first, ignore_index=True)
             write_report(source.sample, synthetic, model=model, title=f"Synthetic rows for {data.name}", **asked)
 
@@ -64,6 +74,8 @@ def sample(
     job.check_output(output, saved, real)
     texts = split_given(given)
     model = job.load(saved)
+    if real and model.guarantee_:
+        raise MissDiffError(NO_COPY_CHECK)
     source = job.read(real, model) if real else None
     rows = rows or model.rows_
     with job.open_output(output, rows, source, saved, synthetic=True) as writer:

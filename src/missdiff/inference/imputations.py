@@ -72,6 +72,8 @@ def multiple_impute(
             "The copies hold the real rows, so rare labels cannot be withheld from them. Leave out rare."
         )
     settings = replace(Settings(**options), rare=0)
+    if settings.epsilon is not None:
+        raise MissDiffError("The copies hold the real rows, so no guarantee can cover them. Leave out epsilon.")
     if settings.method != "unmask":
         raise MissDiffError('Multiple imputation needs method="unmask", whose draws are true conditional ones.')
     frame = to_pandas(table)[0].copy()

@@ -16,6 +16,7 @@ from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 from cattrs.strategies import configure_tagged_union
 
+from missdiff.dp.guarantee import Guarantee
 from missdiff.frames import Container
 from missdiff.groups.dynamics import Dynamics
 from missdiff.groups.features import Design
@@ -62,6 +63,7 @@ class Description:
     method: Json
     plan: str = ""
     groups: Json | None = None  # in place of `method`, where the rows are in groups
+    guarantee: Guarantee | None = None
 
 
 def _keys(*same: str, **attributes: str) -> dict[str, str]:
@@ -74,6 +76,7 @@ SETTINGS = ("method", "method_options", "find_rules", "rare", "effort", "max_sec
 FIELDS: dict[type, dict[str, str]] = {
     Container: _keys("library", "fields", "dtype"),
     Schema: _keys("columns", "rare", "person", "person_level", "person_traits", "header"),
+    Guarantee: _keys("epsilon", "delta", "group", "spent"),
     Header: _keys("levels", "level_names"),
     Column: _keys("name", "kind", "reason", "observed", cells="encoder"),
     Variable: _keys("name", "kind", "support", "withheld", "lumped", "step", "unit"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ def write_model(path: str | os.PathLike[str], settings: Settings, fitted: Fitted
         method=method,
         plan=fitted.plan_summary,
         groups=groups,
+        guarantee=fitted.guarantee,
     )
     text = json.dumps(
         converter.unstructure(description), ensure_ascii=False, allow_nan=False, default=lambda scalar: scalar.item()
@@ -118,6 +120,8 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
     saved = converter.structure(data, Description)
     require(saved.rows > 0 and saved.missing_cells >= 0, "the counts")
     settings = Settings(**saved.settings, device=device)
+    if saved.guarantee:
+        settings = replace(settings, epsilon=saved.guarantee.epsilon, delta=saved.guarantee.delta)
     np.dtype(saved.container.dtype or None)  # raises for an unknown one
     check_schema(saved.schema)
     structure = Structure(saved.schema, saved.declared_rules, saved.found_rules, saved.blanks)
@@ -135,7 +139,12 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
     require(not tensors, "the list of tensors")
     parts = saved.container, saved.schema, structure, transforms, sampling, method, missingness
     return settings, FittedState(
-        *parts, rows=saved.rows, gaps=saved.missing_cells, trimmed=True, plan_summary=saved.plan
+        *parts,
+        rows=saved.rows,
+        gaps=saved.missing_cells,
+        trimmed=True,
+        plan_summary=saved.plan,
+        guarantee=saved.guarantee,
     )
 
 

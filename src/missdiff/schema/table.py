@@ -60,7 +60,7 @@ class Schema:
         """
         _check_shape(frame)
         names = names_of(frame.columns)
-        declared = _declared_kinds(frame.columns, names, columns or {})
+        declared = declared_kinds(frame.columns, names, columns or {})
         person, level = _declared_group(frame, names, group)
         if person is not None:
             declared[person] = declared[person] or "identifier"
@@ -256,7 +256,7 @@ def _check_shape(frame: pd.DataFrame) -> None:
         )
 
 
-def _declared_kinds(labels: pd.Index, names: list[str], columns: Mapping[Any, str]) -> list[str | None]:
+def declared_kinds(labels: pd.Index, names: list[str], columns: Mapping[Any, str]) -> list[str | None]:
     if not isinstance(columns, Mapping):
         raise MissDiffError('columns must map names to kinds, as in columns={"zip": "category"}.')
     kinds = {str(label): kind for label, kind in columns.items()}
