@@ -118,7 +118,7 @@ def choose_switches(values: Floats, people: int, settings: Settings, members: in
         sparse=masked and not ensemble and observed < 0.4,
         synthesis=synthesis,
         restraint=float(np.interp(math.log(people), np.log([250, 1200]), [1, 0])) * (masked and synthesis),
-        calibration=masked and synthesis and rows < 1000,
+        calibration=masked and synthesis,
         most_smcfcs_effects=min(100, 1_000_000 // rows) * ensemble,
     )
 
