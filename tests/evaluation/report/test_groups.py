@@ -7,6 +7,7 @@ import pytest
 
 from missdiff import report
 from missdiff.evaluation.report.groups import compare_groups
+from missdiff.evaluation.report.margins import compare_margins
 from missdiff.evaluation.report.original import OriginalTable
 from missdiff.settings import Settings
 
@@ -57,6 +58,18 @@ def test_fresh_groups_pass_though_the_real_ones_have_gaps(statuses):
     assert {statuses(made)[topic] for topic in (*TOPICS, "Group disclosure")} == {"good"}
     assert NAME not in made.to_html() and html.escape(NAME) in made.to_html() and f"Course: {NAME}" in made.figures
     assert "P0-" not in made.to_html() + json.dumps(made.to_json())
+
+
+def test_chance_allows_for_groups_of_unequal_size():
+    def sex_differs(seed):
+        real, fresh = (
+            visits(s, 150).pipe(lambda t: t.loc[t.index.repeat(np.where(t.visit == 7, 60, 1))])
+            for s in (seed, 50 + seed)
+        )
+        original = OriginalTable(real, Settings(find_rules=False, group="patient_id"), 0)
+        return compare_margins(original, original.read(fresh, "synthetic"))[1].differs
+
+    assert sum(map(sex_differs, range(12))) <= 1
 
 
 def test_a_lost_trend_and_lost_spells_are_flagged():

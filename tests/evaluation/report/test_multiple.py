@@ -52,6 +52,12 @@ def test_an_analysis_decides_how_many_copies_are_needed(copies, statuses):
         copies.report(exponentiate=True)
 
 
+def test_the_formula_of_the_copies_is_pooled_unasked(copies):
+    stated = replace(copies, _options={"formula": "pressure ~ age + smoker"}).report(second_fit=False)
+    pooled = copies.pool(lambda table: smf.ols("pressure ~ age + smoker", table).fit())
+    assert {term.name: term.ci_low for term in stated.contents.multiple.terms} == pytest.approx(dict(pooled.ci_low))
+
+
 def test_each_copy_is_set_beside_the_observed_values(made):
     imputed = made.contents.imputed
     weight = imputed.columns[0]

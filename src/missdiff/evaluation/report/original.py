@@ -20,7 +20,7 @@ from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 
 _NUMBER_BINS, _LABEL_BINS = 30, 10
-_SPLITS, _SPLIT_ROWS = 20, 3000
+_SPLITS, _SPLIT_PEOPLE, _FEWEST_SPLIT_PEOPLE, _SPLIT_ROWS = 20, 3000, 50, 20_000
 # An error that is real but smaller than this is not worth a reader's attention.
 NEGLIGIBLE_ERROR = 0.02
 
@@ -102,14 +102,18 @@ class OriginalTable:
     def error_limit(self, errors: Callable[[Floats, Floats], Any], real: Floats, size_ratio: Floats) -> Floats:
         """How large `errors` may be between the `real` rows and a perfect sample `size_ratio` times their size.
 
-        It is the mean + 3 SD of the errors between random halves of the real rows. An error between samples of
-        m and n rows shrinks as √(1/m + 1/n), which scales it to the sizes at hand.
+        It is the mean + 3 SD of the errors between random halves of the real people, each with all their rows, since
+        those with many weigh more. An error between samples of m and n people shrinks as √(1/m + 1/n), which
+        scales it to the sizes at hand.
         """
         rng = self.rng()
-        independent = self.independent_rows(len(real))
-        rows = real[independent[:_SPLIT_ROWS]]
-        between_halves = pd.DataFrame([errors(*np.array_split(rng.permutation(rows), 2)) for _ in range(_SPLITS)])
-        scale = np.sqrt(len(rows) / len(independent) * (1 + 1 / np.where(size_ratio > 0, size_ratio, 1)) / 4)
+        count = min(_SPLIT_PEOPLE, max(_FEWEST_SPLIT_PEOPLE, _SPLIT_ROWS * self.people_count // len(real)))
+        chosen = self.people[self.independent_rows(count)]
+        used = np.isin(self.people, chosen)
+        rows, people = real[used], self.people[used]
+        halves = (np.isin(people, np.array_split(rng.permutation(chosen), 2)[0]) for _ in range(_SPLITS))
+        between_halves = pd.DataFrame([errors(rows[half], rows[~half]) for half in halves])
+        scale = np.sqrt(len(chosen) / self.people_count * (1 + 1 / np.where(size_ratio > 0, size_ratio, 1)) / 4)
         return np.asarray((between_halves.mean() + 3 * between_halves.std()).fillna(1) * scale + NEGLIGIBLE_ERROR)
 
     def rule_text(self, rule: Rule) -> str:
