@@ -1,6 +1,7 @@
 """A regression's coefficients in the real rows, beside those in the synthetic rows."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from missdiff.schema.variable import Floats, Indices
 Z_95 = 1.96
 # The chance that any term is flagged in fresh real rows.
 _FALSE_ALARM = 0.05
+_JACKKNIFE_BLOCKS, _MOST_JACKKNIFE_ROWS = 10, 20_000
 
 
 @dataclass(frozen=True)
@@ -101,14 +103,27 @@ def compare_coefficients(
 def _fit(stated: StatedAnalysis, values: Floats, clusters: Indices | None) -> tuple[dict[str, Coefficient], int, float]:
     """The terms that can be estimated, the rows that were used, and the degrees of freedom.
 
-    Each error is the larger of two. The model's is too small for overdispersed or clustered rows, and the sandwich for
-    a term that few rows determine.
+    Each error is the largest of three. The model's is too small for overdispersed or clustered rows, and the sandwich
+    where a few rows have much leverage. The jackknife sees those, but is noisy.
     """
-    plain, robust = (stated.fit(values, c) for c in (None, np.arange(len(values)) if clusters is None else clusters))
+    clusters = np.arange(len(values)) if clusters is None else clusters
+    plain, robust = stated.fit(values, None), stated.fit(values, clusters)
+    largest = np.fmax.reduce([plain.bse, robust.bse, _jackknife(stated, values, clusters).reindex(plain.params.index)])
     # An exact equation has no error but that of rounding.
-    errors = np.maximum(np.maximum(plain.bse, robust.bse), 1e-9 * (1 + plain.params.abs()))
+    errors = np.maximum(largest, 1e-9 * (1 + plain.params.abs()))
     found = {str(name): Coefficient(float(value), float(errors[name])) for name, value in plain.params.dropna().items()}
     return found, plain.nobs, max(robust.df_resid, 1)
+
+
+def _jackknife(stated: StatedAnalysis, values: Floats, clusters: Indices) -> pd.Series:
+    """Standard errors from leaving out each block of clusters in turn. Empty for a long table."""
+    blocks, fits = pd.factorize(clusters)[0] % _JACKKNIFE_BLOCKS, []
+    for block in np.unique(blocks) if len(values) <= _MOST_JACKKNIFE_ROWS else ():
+        with suppress(MissDiffError, np.linalg.LinAlgError):
+            fits.append(stated.fit(values[blocks != block], None).params)
+    # A block that alone holds a term changes the meaning of the others.
+    estimates = pd.DataFrame(fits).dropna(axis="columns", how="all").dropna()
+    return ((len(estimates) - 1) * estimates.var(ddof=0)) ** 0.5
 
 
 def _fit_if_possible(
