@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from missdiff import report
+from missdiff import MissDiff, report
 from missdiff.evaluation.report.groups import compare_groups
 from missdiff.evaluation.report.margins import compare_margins
 from missdiff.evaluation.report.original import OriginalTable
@@ -103,6 +103,11 @@ def test_copies_under_noise_are_found_in_the_groups_means(statuses):
     copied = (real.iloc[:, :6] + noise).assign(school=real.school + "x")
     found = statuses(report(real, copied, holdout=pupils(3, unseen), group="school", find_rules=False))
     assert (found["Disclosure"], found["Group disclosure"]) == ("good", "problem")
+
+
+def test_the_second_fit_leaves_out_whole_groups():
+    made = report(visits(0, 100), visits(1, 100), model=MissDiff(effort=0.02)).contents.synthetic
+    assert made.group_disclosure.unseen_rows == made.disclosure.unseen_people == 25 < made.disclosure.unseen_rows
 
 
 def test_a_series_has_its_steps_compared(statuses):

@@ -93,7 +93,7 @@ def compare_groups(original: OriginalTable, synthetic: pd.DataFrame, made: Float
     varies = theirs.sums(
         np.nan_to_num(made[theirs.order] - theirs.first_observed(made[theirs.order])[theirs.group]) != 0
     )
-    changing = [j for j in np.flatnonzero(~is_constant) if original.holders[j] >= schema.rare]
+    changing = [j for j in np.flatnonzero(~is_constant).tolist() if original.holders[j] >= schema.rare]
     enough = min(len(ours.sizes), len(theirs.sizes)) >= FEWEST_ROWS
     columns = _compare_columns(original, changing, ours, theirs, made, amputed)
     return Groups(
