@@ -21,7 +21,6 @@ from missdiff.transforms.table import Transform
 MOST_INTERVALS = 24
 NEWTON_STEPS = 4
 PRIOR_PRECISION = 1.0  # of a log weight, which keeps it finite where the other columns leave a variable no choice
-NOISE_OF_THE_TABLE = 0.5  # the part of its sampling variance that is left unfitted
 
 
 class Calibrator(Decoder):
@@ -49,7 +48,8 @@ class Calibrator(Decoder):
             so_far = filled[0, : 1 if self.constraints.is_free(variable) else None].cpu().numpy()
             allowed = transform.within(self.constraints.limits(variable, so_far), 1, filled.device)
             probability = allowed.bin_probability(predicted)[0].cpu().numpy()
-            if weights := _rake(probability, np.bincount(real_bins, minlength=len(probability))):
+            counts = np.bincount(real_bins, minlength=len(probability))
+            if weights := _rake(probability, counts, is_smooth=transform.continuous):
                 self.transforms[variable] = replace(transform, log_weights=weights)
         return super().fill(filled, variable, rows, predicted, generator)
 
@@ -69,10 +69,11 @@ def _binned(transform: Transform, column: Floats) -> tuple[Transform, Indices]:
     return replace(transform, bin_edges=tuple(edges.tolist())), bins
 
 
-def _rake(probability: Floats, counts: Indices) -> tuple[float, ...]:
+def _rake(probability: Floats, counts: Indices, is_smooth: bool) -> tuple[float, ...]:
     """Log weights that take the mean of `probability`, (bins, rows), towards the shares of `counts`. Empty if it fits.
 
     The misfit is shrunk by James and Stein's rule, since to follow sampling error would only fit the table's own rows.
+    That error counts only for a smooth variable: nothing knows a label's share better than its count.
     """
     drawn = probability.mean(1)
     possible = drawn > 1e-12
@@ -80,7 +81,7 @@ def _rake(probability: Floats, counts: Indices) -> tuple[float, ...]:
     if not rows or possible.sum() < 2:
         return ()
     misfit, share = counts * possible / rows - drawn, (counts * possible / rows + drawn) / 2 + 1e-12
-    noise = NOISE_OF_THE_TABLE * share * (1 - share) / rows + probability.var(1) / probability.shape[1]
+    noise = is_smooth * share * (1 - share) / rows + probability.var(1) / probability.shape[1]
     signal = 1 - (noise / share)[possible].sum() / max((misfit**2 / share).sum(), 1e-300)
     if signal <= 0:
         return ()
