@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from missdiff import notices
+from missdiff.dp.guarantee import REPORT_IS_REAL
 from missdiff.errors import MissDiffError
 from missdiff.evaluation.comparison import FEWEST_ROWS
 from missdiff.evaluation.report.contents import Contents
@@ -90,6 +92,8 @@ def report(
     stated = _read_questions(original, target, formula, family)
     synthetic, imputed, holdout = (None if t is None else to_pandas(t)[0] for t in (synthetic, imputed, holdout))
 
+    guarantee = model.guarantee_ if model is not None and model._fitted else None
+    notices.tell([REPORT_IS_REAL] * bool(guarantee))
     gaps = describe_gaps(original)
     imputer = None if model is None else partial(impute_by_model, model)
     return _assemble(
@@ -100,6 +104,7 @@ def report(
         if synthetic is None
         else judge_synthetic(original, gaps, synthetic, model, holdout, target, stated),
         imputed=None if imputed is None else judge_imputed(original, [imputed], imputer, point),
+        guarantee=guarantee,
     )
 
 

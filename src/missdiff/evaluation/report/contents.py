@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from missdiff.dp.guarantee import Guarantee
 from missdiff.evaluation.report.imputed import Imputed
 from missdiff.evaluation.report.missingness import Gaps
 from missdiff.evaluation.report.multiple import Multiple
@@ -16,6 +17,7 @@ class Contents:
         people: As many as the rows, unless people have several each.
         left_out: The kind of each column that is not compared, such as an identifier.
         rare: Labels that fewer people hold are not named.
+        guarantee: Of a differentially private model. It does not cover the report.
     """
 
     title: str
@@ -28,3 +30,4 @@ class Contents:
     synthetic: Synthetic | None = None
     imputed: Imputed | None = None
     multiple: Multiple | None = None
+    guarantee: Guarantee | None = None
