@@ -27,7 +27,13 @@ class Case:
 
     @property
     def rules(self):
-        return self.structure.rule_texts()
+        """Those that a row can break."""
+        exact = [rule for rule in self.structure.rules if getattr(rule, "binds", True)]
+        return Structure(self.schema, exact).rule_texts()
+
+    @property
+    def guides(self):
+        return [text for text in self.structure.rule_texts() if text not in self.rules]
 
     @property
     def gates(self):
@@ -64,8 +70,8 @@ class Case:
     def draw(self, values, seed, protect):
         rng = np.random.default_rng(seed)
         constraints = self.structure.constraints(self.ranges, protect=protect)
-        results = {result for result, _ in constraints.formulas()}
-        for j in sorted(rng.permutation(values.shape[1]).tolist(), key=results.__contains__):
+        # Each variable is in a tier of its own, so that a total may come before its parts.
+        for j in constraints.arranged(rng.permutation(values.shape[1]).tolist(), np.arange(values.shape[1])):
             variable, rows = self.structure.variables[j], np.isnan(values[:, j])
             limits = constraints.limits(j, values[rows])
             if variable.support:

@@ -71,7 +71,7 @@ def test_a_rate_of_nothing_may_be_zero(case, hide, rng):
 def test_a_quantity_divides_a_known_total(case, rng):
     frame = inputs(rng)[["price", "boxes"]]
     found = case(frame.assign(total=(frame.price * frame.boxes).round(2)))
-    assert list(found.structure.constraints(found.ranges, protect=False).formulas()) == [(2, [0, 1])]
+    assert found.structure.constraints(found.ranges, protect=False).arranged([2, 0, 1], np.arange(3)) == [0, 1, 2]
     for seed in range(4):
         assert set(found.sample(seed, total=17 * 23 * 1.01).boxes) == {17, 23}
 

@@ -109,6 +109,9 @@ class Formula:
                 low, high = np.exp(low), np.exp(high)
         return np.fmax(low - self.slack[k], -np.inf), np.fmin(high + self.slack[k], np.inf)
 
+    def drawn_last(self, variables: Sequence[Variable]) -> int:
+        return self.members[0]
+
     def solved_for(self, variable: int, values: Floats) -> Floats:
         """The middle of what the other members leave for this one; NaN or infinite where they do not settle it."""
         k = self.members.index(variable)

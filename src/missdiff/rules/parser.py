@@ -6,16 +6,21 @@ What a line leaves out, such as the mapping of `a determines b`, is estimated fr
 import operator
 import re
 from collections import defaultdict
-from itertools import pairwise
+from dataclasses import replace
+from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from missdiff.errors import MissDiffError
+from missdiff.rules.auxiliary import CalendarPart, Indicator, Residual
 from missdiff.rules.calendar import PART_NAMES
 from missdiff.rules.derived import Formula
-from missdiff.rules.discovery.date_parts import fit_date_part
-from missdiff.rules.discovery.formulas import fit_rounding
+from missdiff.rules.discovery.auxiliaries import fit_scales
+from missdiff.rules.discovery.date_parts import fit_date_part, own_clocks
+from missdiff.rules.discovery.equations import fit_rounding
+from missdiff.rules.discovery.inequalities import fit_distinct
+from missdiff.rules.discovery.latent_classes import fit_choice, fit_combination, fit_month_length, value_when_set
 from missdiff.rules.discovery.pairings import fit_dependency, fit_structural_zeros
 from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Axis, Condition, Linear, Pairing, Rule
@@ -23,7 +28,8 @@ from missdiff.schema.table import Schema
 from missdiff.schema.variable import Flags, Floats
 from missdiff.wording import choose_from
 
-MAX_LENGTH = 5000
+MAX_LENGTH = 20_000
+OWN_DISTRIBUTION = "has its own distribution"
 KEYWORDS = frozenset({"if", "then", "and", "or", "not", "in", "is", "blank", "when", "determines", "True", "False"})
 PLAIN_NAME = r"[^\W\d][\w.]*"
 COMPARISONS = {
@@ -137,22 +143,84 @@ class _Parser:
             return [absent or self.fail("it needs two different columns that each have a fixed set of values.")]
         for part in sorted(PART_NAMES, key=len, reverse=True):
             if self.accept_phrase(f"the {part} of"):
-                date, zone = self.column(), self.next().text if self.accept("in") else ""
-                _, column = self.require("determines"), self.column()
-                try:
-                    return [fit_date_part(self.values, self.schema, date, zone, part, column)]
-                except MissDiffError as error:
-                    self.fail(str(error))
-        if self.peek().kind == "name" and self.peek(1) == _Token("sign", "determines"):
-            first, _, second = self.column(), self.next(), self.column()
-            needs = "two different columns whose values repeat, or a number and levels that are bands of it."
-            return [fit_dependency(self.values, self.schema, first, second) or self.fail(f"'determines' needs {needs}")]
+                return [self.date_part(part)]
+        for quantity in ("exactly", "at most"):
+            if self.accept_phrase(f"{quantity} one of"):
+                return [self.choice(optional=quantity == "at most")]
+        if self.peek().kind == "name" and (rule := self.sentence()):
+            return [rule]
         if self.peek().kind == "name" and (
             self.peek(1).text in ("in", "not", "!=") or self.variables[self.find(self.peek().text)].kind != "number"
         ):
             condition = self.condition()
             return [Pairing(condition.axis, condition.axis, np.outer(condition.classes, condition.classes))]
-        return self.comparisons()
+        relations = self.comparisons()
+        if not self.accept("in"):
+            return list(relations)
+        self.number()
+        self.end("% of rows")
+        return list(map(self.indicator, relations))
+
+    def sentence(self) -> Rule | None:
+        """A rule that begins with a column and goes on in words; None, with nothing read, for any other."""
+        start, first = self.position, self.column()
+        if self.accept("determines"):
+            needs = "two different columns whose values repeat, or a number and levels that are bands of it."
+            return fit_dependency(self.values, self.schema, first, self.column()) or self.fail(f"it needs {needs}")
+        if self.peek(1).kind == "name" and self.accept("!="):
+            needs = "two different columns with few values, or a column and a fixed value."
+            return fit_distinct(self.values, self.schema, first, self.column()) or self.fail(f"!= needs {needs}")
+        if self.accept_phrase("has its own scale for each"):
+            if self.variables[first].support or not self.variables[label := self.column()].support:
+                self.fail("it needs a column of many different numbers, and a column of labels.")
+            return fit_scales(self.values, self.schema, first, label)
+        if self.accept("and"):
+            keys, _ = (first, self.column()), self.accept_phrase("determine") or self.expected("'determine'")
+            needs = "two columns of a few labels, each pair of which has one value of the third."
+            return fit_combination(self.values, self.schema, self.column(), keys) or self.fail(f"it needs {needs}")
+        self.position = start
+        if self.peek(1).text != ",":
+            return None
+        columns, _ = self.columns(), self.end("make a date")
+        rule = fit_month_length(self.schema, *reversed(columns)) if len(columns) in (2, 3) else None
+        return rule or self.fail("it needs a year, a month and a day, in that order. The year may be left out.")
+
+    def date_part(self, part: str) -> Rule:
+        date = self.column()
+        if self.peek().text in ("in", "determines"):
+            zone = self.next().text if self.accept("in") else ""
+            _, column = self.require("determines"), self.column()
+            try:
+                return fit_date_part(self.values, self.schema, date, zone, part, column)
+            except MissDiffError as error:
+                self.fail(str(error))
+        if not (clock := own_clocks(self.schema).get(date)) or self.variables[date].support:
+            self.fail("it needs a column of many different dates.")
+        never = []
+        if self.accept_phrase("not in ("):
+            while not never or self.accept(","):
+                never.append(self.number())
+        self.end(")" if never else OWN_DISTRIBUTION)
+        return CalendarPart((date,), clock, part, tuple(never))
+
+    def choice(self, optional: bool) -> Rule:
+        dummies = {j: value_when_set(self.values, self.schema, j) for j in self.columns()}
+        self.end("is set")
+        known = {j: value for j, value in dummies.items() if value is not None}
+        if len(known) < max(len(dummies), 2):
+            self.fail("it needs two columns or more, each of 0 and 1, False and True, or no and yes.")
+        return fit_choice(self.values, known, optional)
+
+    def indicator(self, relation: Rule) -> Indicator:
+        if not isinstance(relation, Linear | Formula):
+            self.expected("a comparison")
+        return Indicator.of(relation, self.values, self.variables)
+
+    def columns(self) -> list[int]:
+        columns = [self.column()]
+        while self.accept(","):
+            columns.append(self.column())
+        return list(dict.fromkeys(columns))
 
     def implications(self) -> list[Rule]:
         premise = self.condition()
@@ -161,6 +229,12 @@ class _Parser:
         self.require("then")
         rules: list[Rule] = []
         while not rules or self.accept("and"):
+            ahead = takewhile(lambda token: token != _Token("sign", "and"), self.tokens[self.position :])
+            if sum(token.kind == "name" for token in ahead) > 1:
+                for rule in map(self.indicator, self.comparisons()):
+                    own = self.resolved(premise, rule.relation.broken(self.values, self.variables))
+                    rules.append(replace(rule, premise=own))
+                continue
             result = self.condition()
             breach = Condition(result.axis, ~result.classes)
             breach = self.resolved(breach, premise.holds(self.values, self.variables))
@@ -169,10 +243,7 @@ class _Parser:
         return rules
 
     def gate(self) -> Gate:
-        dependents = [self.column()]
-        while self.accept(","):
-            dependents.append(self.column())
-        self.require("when")
+        dependents, _ = self.columns(), self.require("when")
         if self.peek().kind == "name" and self.peek(1) == _Token("sign", "is"):
             tested, _, _ = self.column(), self.next(), self.require("blank")
             return Gate(tuple(dict.fromkeys([tested, *dependents])), (), blanks=(tested,))
@@ -181,7 +252,7 @@ class _Parser:
             conditions.append(self.resolved(self.condition(), ~Gate(tuple(dependents), ()).all_blank(self.values)))
         if any(condition.axis.variable in dependents for condition in conditions):
             self.fail("a column's own value cannot make it blank. Name another column after 'when'.")
-        return Gate(tuple(dict.fromkeys(dependents)), tuple(conditions))
+        return Gate(tuple(dependents), tuple(conditions))
 
     def resolved(self, condition: Condition, counterexamples: Flags) -> Condition:
         """Where "..." stood in the condition, it holds at the withheld labels that no counterexample has."""
@@ -276,10 +347,10 @@ class _Parser:
         while sign := self.accept(*COMPARISONS):
             signs.append(sign)
             sides.append(self.side())
-        if not signs:
-            self.expected("a comparison")
-        rounded = self.accept_phrase(", up to rounding")
         product = any(list(term.powers.values()) not in ([], [1]) for side in sides for term in side)
+        if not signs:
+            return [self.residual(sides[0], product)]
+        rounded = self.accept_phrase(", up to rounding")
         if not (rounded or product):
             return [self.linear(left, sign, right) for sign, (left, right) in zip(signs, pairwise(sides), strict=True)]
         if signs not in (["="], ["=="]):
@@ -289,6 +360,15 @@ class _Parser:
             self.fail("a formula needs two columns or more.")
         formula = Formula(exact.members, exact.weights, exact.constant, (0.0,) * len(exact.members), product)
         return [fit_rounding(formula, self.values, self.variables) if rounded else formula]
+
+    def residual(self, side: list[_Term], product: bool) -> Residual:
+        if not self.accept_phrase(OWN_DISTRIBUTION):
+            self.expected("a comparison")
+        total = None if product else self.linear(side, "=", [])
+        weights = dict(zip(total.members, total.weights, strict=True)) if total else side[0].powers
+        if len(weights) < 2 or (product and len(side) > 1):
+            self.fail("it needs a sum or a product of two columns or more.")
+        return Residual(tuple(weights), tuple(weights.values()), product)
 
     def side(self) -> list[_Term]:
         terms = [self.term(-1.0 if self.accept("-") else 1.0)]
@@ -335,7 +415,7 @@ class _Parser:
 
     def linear(self, left: list[_Term], sign: str, right: list[_Term]) -> Linear:
         if sign == "!=":
-            self.fail("!= can compare a column only with a fixed value.")
+            self.fail("!= can compare a column only with a fixed value, or on its own with another column.")
         if sign[0] == ">":
             left, right = right, left
         terms = left + [term._replace(factor=-term.factor) for term in right]

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
+from missdiff.rules.auxiliary import CalendarPart, Choice, Combination, Indicator, MonthLength, Residual, StandardScore
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate
-from missdiff.rules.parser import KEYWORDS, MAX_LENGTH, PLAIN_NAME
-from missdiff.rules.relations import Condition, Linear, Pairing, Rule
+from missdiff.rules.parser import KEYWORDS, MAX_LENGTH, OWN_DISTRIBUTION, PLAIN_NAME
+from missdiff.rules.relations import Condition, Distinct, Linear, Pairing, Rule
 from missdiff.schema.table import Schema
 
 MAX_LINES = 4
@@ -18,16 +19,36 @@ class Printer:
         self.schema, self.variables = schema, schema.variables
 
     def rule(self, rule: Rule) -> list[str]:
+        names = [self._name(j) for j in rule.members]
         match rule:
             case Linear():
-                return [self._linear(rule)]
+                text = self._linear(rule)
             case Formula():
-                return [self._formula(rule) + (", up to rounding" if any(rule.slack) else "")]
-            case DatePart():
-                zone = f" in {rule.clock.zone}" if rule.clock.zone else ""
-                date, column = map(self._name, rule.members)
-                return [f"the {rule.part} of {date}{zone} determines {column}"]
-        return self._pairing(rule)
+                text = self._formula(rule) + ", up to rounding" * any(rule.slack)
+            case DatePart(clock, part):
+                text = f"the {part} of {names[0]}{f' in {clock.zone}' * bool(clock.zone)} determines {names[1]}"
+            case Distinct():
+                text = " != ".join(names)
+            case Pairing():
+                return self._pairing(rule)
+            case Residual(inputs, weights, product):
+                terms = list(zip(inputs, weights, strict=True))
+                text = f"{self._product(terms, 1.0) if product else self._sum(terms, 0.0)} {OWN_DISTRIBUTION}"
+            case Indicator(relation=relation, percent=percent, premise=premise):
+                [text] = self.rule(relation)
+                text = f"if {self._condition(premise)} then {text}" if premise else f"{text} in {percent:g}% of rows"
+            case CalendarPart(part=part, never=never):
+                absent = f"not in ({', '.join(map(_number, never))})"
+                text = f"the {part} of {names[0]} {absent if never else OWN_DISTRIBUTION}"
+            case StandardScore():
+                text = " has its own scale for each ".join(names)
+            case Choice():
+                text = f"{'at most' if rule.optional else 'exactly'} one of {', '.join(names)} is set"
+            case MonthLength():
+                text = f"{', '.join(reversed(names))} make a date"
+            case Combination():
+                text = f"{names[1]} and {names[2]} determine {names[0]}"
+        return [text]
 
     def gate(self, gate: Gate) -> str:
         reasons = [self._condition(condition) for condition in gate.conditions]
@@ -56,15 +77,18 @@ class Printer:
 
     def _formula(self, rule: Formula) -> str:
         (result, own), *terms = zip(rule.members, rule.weights, strict=True)
-        if not rule.product:
-            right = self._sum(sorted(((j, -weight) for j, weight in terms), key=lambda t: t[1] < 0), rule.constant)
-            return f"{self._sum([(result, own)], 0.0)} = {right}"
+        if rule.product:
+            return f"{self._name(result)} = {self._product([(j, -power) for j, power in terms], rule.constant)}"
+        left, right = [(result, own), *(t for t in terms if t[1] > 0)], [(j, -w) for j, w in terms if w < 0]
+        return f"{self._sum(left, 0.0)} = {self._sum(right, rule.constant)}"
+
+    def _product(self, terms: list[tuple[int, float]], constant: float) -> str:
         above, below = (
             [self._name(j) + (f"^{abs(power):g}" if abs(power) != 1 else "") for j, power in terms if power * sign > 0]
-            for sign in (-1, 1)
+            for sign in (1, -1)
         )
-        factor = [_number(rule.constant)] if rule.constant != 1 or not above else []
-        return f"{self._name(result)} = " + " / ".join([" * ".join(factor + above), *below])
+        factor = [_number(constant)] if constant != 1 or not above else []
+        return " / ".join([" * ".join(factor + above), *below])
 
     def _sum(self, terms: list[tuple[int, float]], constant: float) -> str:
         parts = [(w, self._name(j) if abs(w) == 1 else f"{_number(abs(w))} * {self._name(j)}") for j, w in terms]

@@ -1,17 +1,24 @@
-"""The forms that users can declare: a linear relation, and a table of what two variables may be together.
-
-Every form of rule, those in `derived` too, has `members` and `broken`, and says whether it `determines` a
-member. Every row confirms a rule that does, whereas an inequality or an absent pair merely has no counterexample.
-"""
+"""What every rule has, and the plainest forms: a linear relation, and what two variables may be together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol
 
 import numpy as np
 
-from missdiff.rules.derived import ROUNDING, DatePart, Formula
+from missdiff.rules.derived import ROUNDING
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
+
+
+class Rule(Protocol):
+    @property
+    def members(self) -> tuple[int, ...]: ...
+
+    @property
+    def determines(self) -> bool:
+        """Every row confirms a rule that does, whereas an inequality or an absent pair merely has no counterexample."""
+
+    def broken(self, values: Floats, variables: Sequence[Variable]) -> Flags: ...
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,10 @@ class Pairing:
         return broken
 
 
+class Distinct(Pairing):
+    """That two variables never hold the same value, as in a ranking."""
+
+
 @dataclass(frozen=True)
 class Linear:
     """Σ weights · values[members] stands in `relation` to `constant`."""
@@ -112,6 +123,11 @@ class Linear:
         slack = 1e-15 * size if len(self.members) > 2 or set(self.weights) - {1, -1} else 0
         return np.asarray(excess >= -slack if self.relation == "<" else excess > slack)
 
+    def drawn_last(self, variables: Sequence[Variable]) -> int:
+        """The member on the finest grid, which fits whatever the others are; of several, the total."""
+        steps, up = np.abs(self.weights) * [variables[j].step for j in self.members], np.array(self.weights) > 0
+        return self.members[np.lexsort((~up, np.where(up, up.sum(), (~up).sum()), steps.round(12)))[0]]
+
     def solved_for(self, variable: int, values: Floats) -> Floats:
         """What the other members leave for this one; NaN where one of them is unknown."""
         weights = dict(zip(self.members, self.weights, strict=True))
@@ -125,12 +141,9 @@ class Linear:
         return max(steps) / 4 if max(steps) >= 0.01 else np.inf
 
 
-Rule: TypeAlias = Pairing | Linear | DatePart | Formula
-
-
 def public(rule: Rule) -> Rule:
     """The form of a rule that may shape synthetic rows and go into a model file."""
-    return rule.redacted if isinstance(rule, Pairing) and rule.redacted else rule
+    return getattr(rule, "redacted", None) or rule
 
 
 def spacing(variable: Variable) -> float:

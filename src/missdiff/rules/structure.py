@@ -8,13 +8,15 @@ import numpy as np
 
 from missdiff.errors import MissDiffError
 from missdiff.privacy.rarity import is_blanked
+from missdiff.rules.auxiliary import Auxiliary
 from missdiff.rules.blanks import Blanks, NotApplicable, as_list
 from missdiff.rules.discovery import discover_rules
 from missdiff.rules.gates import Use, closed_cells, closed_rows
 from missdiff.rules.parser import parse_rule
 from missdiff.rules.printer import Printer
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.rules.relations import Linear, Rule, all_known, public
+from missdiff.rules.propagation.systems import product_systems
+from missdiff.rules.relations import Condition, Linear, Rule, all_known, public
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Flags, Floats
 from missdiff.wording import counted
@@ -24,7 +26,8 @@ class Structure:
     """What holds exactly in a table.
 
     Attributes:
-        variables: The schema's, then one flag for each gate, which the network learns like any other variable.
+        variables: The schema's, then the auxiliary ones, then one flag for each gate. The networks learn them all.
+        auxiliaries: The rule behind each auxiliary variable, by its position.
         gates, lifted, doubtful: As in `Blanks`.
         warnings: Where the observed cells disagree with a declared rule, or with a gate.
     """
@@ -39,11 +42,21 @@ class Structure:
     ) -> None:
         self.blanks = blanks = blanks or Blanks()
         self.rules, self.warnings = (*declared, *found), tuple(warnings)
-        self.gates, self.lifted, self.doubtful = blanks.gates, blanks.lifted, blanks.doubtful
+        self.gates, self.doubtful = blanks.gates, blanks.doubtful
         self.declared, self.found = list(declared), list(found)
-        self.variables = (*schema.variables, *(gate.flag_variable(schema.variables) for gate in self.gates))
-        self._width = len(schema.variables)
-        self._printer = Printer(schema)
+        self._width, self._printer = len(schema.variables), Printer(schema)
+        learned = [rule for rule in self.rules if isinstance(rule, Auxiliary) and rule.learned]
+        self.auxiliaries = dict(enumerate(learned, self._width))
+        hidden = [rule.variable(schema.variables) for rule in learned]
+        self.variables = (*schema.variables, *hidden, *(gate.flag_variable(schema.variables) for gate in self.gates))
+        self.lifted = tuple(
+            replace(gate, conditions=tuple(map(self._moved, gate.conditions))) for gate in blanks.lifted
+        )
+
+    def _moved(self, condition: Condition) -> Condition:
+        """`Blanks` counts the flags from the end of the table's own variables."""
+        j = condition.axis.variable
+        return replace(condition, axis=replace(condition.axis, variable=j + len(self.auxiliaries) * (j >= self._width)))
 
     @classmethod
     def find(
@@ -54,6 +67,7 @@ class Structure:
         rules: Sequence[str] = (),
         find_rules: bool = True,
         not_applicable: NotApplicable = True,
+        deadline: float | None = None,
     ) -> "Structure":
         """Read what the user declares, and add what the observed cells show.
 
@@ -62,6 +76,7 @@ class Structure:
             rules: Declared rules, such as `start <= end`.
             find_rules: Whether to search for more.
             not_applicable: As for `MissDiff`.
+            deadline: The reading of `time.perf_counter` at which the search stops, and keeps what it has found.
         """
         values = np.asfortranarray(values)
         warnings: list[str] = []
@@ -70,7 +85,7 @@ class Structure:
             parsed = parse_rule(text, schema, values)
             warnings += _compare_with_table(text, parsed, values, schema)
             declared += parsed
-        _refuse_contradictions(declared, schema)
+        _refuse_contradictions(cls(schema, declared))
 
         blanks = Blanks.find(values, schema, not_applicable)
         # A declared rule may say what a column is where it was never observed.
@@ -83,13 +98,17 @@ class Structure:
                 text = Printer(schema).gate(gate)
                 warnings.append(f"Values in {counted(count, 'row')} are kept in spite of {text!r}.")
 
-        found = discover_rules(values, schema) if find_rules else []
+        found = discover_rules(values, schema, deadline, declared) if find_rules else []
         return cls(schema, declared, [rule for rule in found if not _restates(rule, declared)], blanks, warnings)
 
     def extend(self, values: Floats, use: Use = "impute") -> Floats:
-        """Append the gates' flags. In sampling, a NaN is a cell still to be drawn, and is no evidence."""
+        """Append the hidden variables. In sampling, a NaN is a cell still to be drawn, and is no evidence."""
+        inputs = values.copy() if self.auxiliaries else values
+        for system in product_systems(self.rules if self.auxiliaries else ()):
+            inputs[:, system.members] = np.fmax(values[:, system.members], system.solve(values))
+        auxiliaries = [rule.compute(inputs, self.variables) for rule in self.auxiliaries.values()]
         flags = [gate.flag(values, self.variables, use) for gate in self.gates]
-        extended = np.column_stack([values, *flags])
+        extended = np.column_stack([values, *auxiliaries, *flags])
         if use == "train":
             # Where a remark such as "sample lost" is blank, it is fixed at its first level. Latent draws there would
             # let the networks relate it to the values that it marks as missing, which no row can confirm.
@@ -133,7 +152,7 @@ class Structure:
         return [rule for rule in rules if not any(is_blanked(self.variables[j]) for j in rule.members)]
 
     def inapplicable(self, values: Floats) -> Flags:
-        """The cells that are known to be structurally missing, in `values` with or without the flags.
+        """The cells that are known to be structurally missing, in `values` with or without the hidden variables.
 
         A row in which a dependent was observed counts as open, whatever its gate says.
         """
@@ -143,10 +162,11 @@ class Structure:
     def bound_to(self, variables: Sequence[int]) -> list[int]:
         """These variables, and those that share a rule with one of them."""
         rules = [rule for rule in self.rules if not set(rule.members).isdisjoint(variables)]
-        return sorted({*variables, *(j for rule in rules for j in rule.members)})
+        hidden = [j for j, rule in self.auxiliaries.items() if rule in rules]
+        return sorted({*variables, *hidden, *(j for rule in rules for j in rule.members)})
 
     def finish(self, values: Floats) -> Floats:
-        """Drop the flags, and blank the latent draws in the cells that do not apply."""
+        """Drop the hidden variables, and blank the latent draws in the cells that do not apply."""
         return np.where(self.inapplicable(values), np.nan, values)[:, : self._width]
 
     def check(self, values: Floats) -> None:
@@ -181,6 +201,10 @@ def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema
     broken = np.zeros(len(values), bool)
     for rule in rules:
         breaks = rule.broken(values, schema.variables)
+        if isinstance(rule, Auxiliary) and rule.learned and np.isnan(rule.compute(values, schema.variables)).all():
+            raise MissDiffError(f"No row of the table shows what the rule {text!r} is about. Leave it out.")
+        if isinstance(rule, Auxiliary) and any(is_blanked(schema.variables[j]) for j in rule.members):
+            raise MissDiffError(f"A column of the rule {text!r} has too few values to learn it from. Leave it out.")
         if 0 < breaks.sum() == all_known(values, rule.members).sum():
             raise MissDiffError(f"No row of the table keeps the rule {text!r}. Correct it or leave it out.")
         broken |= breaks
@@ -188,8 +212,8 @@ def _compare_with_table(text: str, rules: Sequence[Rule], values: Floats, schema
     return [warning] if broken.any() else []
 
 
-def _refuse_contradictions(rules: Sequence[Rule], schema: Schema) -> None:
-    variables = schema.variables
+def _refuse_contradictions(structure: Structure) -> None:
+    rules, variables = structure.rules, structure.variables
     constraints = Constraints(variables, rules, (), _unbounded(len(variables)), protect=False)
     stuck = [variable for variable, _ in constraints.dead_ends(np.full((1, len(variables)), np.nan))]
     # Propagating unbounded intervals misses a cycle such as a < b < c < a. So take the transitive closure of the plain
@@ -210,6 +234,8 @@ def _refuse_contradictions(rules: Sequence[Rule], schema: Schema) -> None:
 
 def _restates(rule: Rule, declared: Sequence[Rule]) -> bool:
     """Whether the user has already said how these columns compare. `a <= b` then stands for a found `a < b`."""
+    if isinstance(rule, Auxiliary):
+        return any(_subject(other) == _subject(rule) for other in declared)
     return isinstance(rule, Linear) and any(
         isinstance(other, Linear)
         and (other.relation == "=") == (rule.relation == "=")
@@ -217,6 +243,10 @@ def _restates(rule: Rule, declared: Sequence[Rule]) -> bool:
         and np.allclose(_direction(other), _direction(rule))
         for other in declared
     )
+
+
+def _subject(rule: Rule) -> object:
+    return type(rule), set(rule.members), getattr(rule, "part", None)
 
 
 def _direction(rule: Linear) -> Floats:

@@ -33,7 +33,7 @@ ZONES = (
 
 def find_date_parts(values: Floats, schema: Schema, columns: Sequence[int]) -> list[DatePart]:
     """For each column, at most one date that it is a part of."""
-    variables, clocks = schema.variables, _own_clocks(schema)
+    variables, clocks = schema.variables, own_clocks(schema)
     dates = [j for j in columns if j in clocks and not variables[j].support][:MAX_DATES]
     others = [j for j in columns if j not in clocks and not variables[j].unit]
     threshold = evidence_threshold(len(dates) * len(others) * len(PART_NAMES) * len(ZONES))
@@ -55,7 +55,7 @@ def find_date_parts(values: Floats, schema: Schema, columns: Sequence[int]) -> l
 
 def fit_date_part(values: Floats, schema: Schema, date: int, zone: str, part: str, j: int) -> DatePart:
     """A declared part, with the commonest value at each code. With no zone it is read in UTC or the date's own."""
-    own, variables, rules = _own_clocks(schema).get(date), schema.variables, []
+    own, variables, rules = own_clocks(schema).get(date), schema.variables, []
     if own is None or variables[date].support or variables[j].unit:
         raise MissDiffError("it needs a column of many different dates, and a column of numbers or labels.")
     for clock in (replace(own, zone=name) for name in ([zone] if zone else ["", own.zone])):
@@ -72,7 +72,7 @@ def fit_date_part(values: Floats, schema: Schema, date: int, zone: str, part: st
     return min(rules, key=lambda rule: rule.broken(values, variables).sum())
 
 
-def _own_clocks(schema: Schema) -> dict[int, Clock]:
+def own_clocks(schema: Schema) -> dict[int, Clock]:
     """For each date that counts in seconds, the clock by which its column shows it."""
     encoders = [column.encoder for column in schema.columns if column.modelled]
     return {

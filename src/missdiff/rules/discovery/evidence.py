@@ -1,6 +1,9 @@
 """The significance that a found rule needs, and the summaries that the searches share."""
 
 import math
+import time
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import TypeVar
 
 import numpy as np
@@ -21,14 +24,18 @@ def evidence_threshold(tests: float, least: float = LEAST_EVIDENCE) -> float:
     return max(least, math.log(max(tests, 1) / FALSE_ALARM_RATE))
 
 
+def in_time[T](items: Iterable[T], deadline: float | None) -> Iterator[T]:
+    return takewhile(lambda _: deadline is None or time.perf_counter() < deadline, items)
+
+
 def subsample(values: NDArray[_Cell], rows: int) -> NDArray[_Cell]:
     """At most so many rows, the same on every run, in an order that owes nothing to the table's."""
     return values[np.random.default_rng(0).permutation(len(values))[:rows]]
 
 
 def entropy(column: Floats) -> float:
-    """The entropy of a column's values, in nats per row."""
-    shares = np.unique(column, return_counts=True)[1] / len(column)
+    """The entropy of a column's values, or of several columns' together, in nats per row."""
+    shares = np.unique(column, axis=0, return_counts=True)[1] / len(column)
     return float(-(shares * np.log(shares)).sum())
 
 

@@ -1,28 +1,28 @@
-"""Finds pairs of comparable numbers of which one never exceeds the other."""
+"""Finds pairs of comparable numbers of which one never exceeds the other, and pairs that are never equal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from missdiff.rules.calendar import DAY
 from missdiff.rules.derived import Formula
 from missdiff.rules.discovery.evidence import evidence_threshold, subsample
-from missdiff.rules.relations import Linear
+from missdiff.rules.relations import Axis, Distinct, Linear, Rule
+from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats, Variable
 
 MAX_RULES = 200
 MAX_VERIFIED = 4000
 SCREEN_ROWS = 2000
 TAIL = 10
+MOST_DISTINCT = 50
 
 
 def find_inequalities(
-    values: Floats,
-    variables: Sequence[Variable],
-    columns: Sequence[int],
-    equations: Sequence[Linear],
-    formulas: Sequence[Formula],
+    values: Floats, variables: Sequence[Variable], columns: Sequence[int], equations: Sequence[Linear | Formula]
 ) -> list[Linear]:
+    formulas = [rule for rule in equations if isinstance(rule, Formula)]
+    sums = [rule for rule in equations if isinstance(rule, Linear)]
     numbers = [j for j in columns if variables[j].kind == "number" and not np.isnan(values[:, j]).all()]
     if len(numbers) < 2:
         return []
@@ -51,7 +51,7 @@ def find_inequalities(
         small, large = numbers[a], numbers[b]
         if any({small, large} == set(formula.members) for formula in formulas):
             continue
-        if not any(_implies(equation, small, large, nonnegative) for equation in equations):
+        if not any(_implies(equation, small, large, nonnegative) for equation in sums):
             ties, counts = np.unique(cells[cells[:, a] == cells[:, b], a], return_counts=True)
             # Columns that are zero together, or that hold a missing code together, keep an order by that alone.
             shared = ties[counts.argmax()] if len(ties) else np.nan
@@ -64,6 +64,50 @@ def find_inequalities(
                 rules.append(Linear((large, small), (1.0, -1.0), "<", DAY))
         reach |= reach[:, a, None] & reach[b]
     return rules
+
+
+def find_distinct(values: Floats, schema: Schema, columns: Sequence[int], known: Sequence[Rule]) -> Iterator[Distinct]:
+    """Columns that draw on the same few values and never tie, as ranks do, or first and second choices."""
+    cells = {j: _spelled(values, schema, j) for j in columns}
+    few = [j for j in columns if len(cells[j][1]) > 2]
+    names = {name: k for k, name in enumerate(dict.fromkeys(name for j in few for name in cells[j][1]))}
+    codes, shares = np.full((len(few), len(values)), np.nan), np.zeros((len(few), len(names)))
+    for k, j in enumerate(few):
+        own = np.array([names[name] for name in cells[j][1]])
+        seen = np.isin(values[:, j], cells[j][0])
+        codes[k, seen] = own[np.searchsorted(cells[j][0], values[seen, j])]
+        shares[k] = np.bincount(codes[k, seen].astype(np.intp), minlength=len(names)) / max(seen.sum(), 1)
+    threshold, bound = evidence_threshold(len(few) ** 2, least=12), [{*rule.members} for rule in known]
+    for a, first in enumerate(codes):
+        for b in np.flatnonzero(~(codes[:a, :SCREEN_ROWS] == first[:SCREEN_ROWS]).any(axis=1)):
+            ties = shares[a] @ shares[b] * (~np.isnan(first + codes[b])).sum()
+            alike = np.mean((shares[a] > 0)[shares[b] > 0]) > 0.75
+            if alike and ties >= threshold and {few[a], few[b]} not in bound and not (first == codes[b]).any():
+                yield from filter(None, [fit_distinct(values, schema, few[b], few[a])])
+
+
+def fit_distinct(values: Floats, schema: Schema, first: int, second: int) -> Distinct | None:
+    axes, names = [], []
+    spelled = [_spelled(values, schema, j) for j in (first, second)]
+    for j, (own, texts) in zip((first, second), spelled, strict=True):
+        if not texts or first == second:
+            return None
+        if all(schema.variables[k].kind == "number" for k in (first, second)):
+            own = texts = np.union1d(spelled[0][0], spelled[1][0]).tolist()
+        axes.append(axis := Axis(j, tuple(own)))
+        names.append(np.full(axis.size(schema.variables), np.nan, object))
+        names[-1][1::2] = texts
+    return Distinct(*axes, names[0][:, None] != names[1])
+
+
+def _spelled(values: Floats, schema: Schema, j: int) -> tuple[list[float], list[float | str]]:
+    """A column's common values, if they are few, and each as a number or as its label."""
+    variable, (distinct, counts) = schema.variables[j], np.unique(values[:, j], return_counts=True)
+    withheld = np.isin(distinct, np.take(variable.support, list(variable.withheld)) if variable.withheld else [])
+    common = distinct[(counts >= schema.rare) & ~withheld & ~np.isnan(distinct)].tolist() * (
+        len(distinct) <= MOST_DISTINCT
+    )
+    return common, common if variable.kind == "number" else [schema.show(j, code) for code in common]
 
 
 def _is_its_day(early: Variable, late: Variable, differences: Floats) -> bool:

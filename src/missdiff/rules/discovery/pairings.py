@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from missdiff.rules.auxiliary import LatentClass
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.discovery.bands import lookup_or_bands
 from missdiff.rules.discovery.evidence import evidence_threshold, subsample
@@ -32,7 +33,7 @@ def find_pairings(
     # follows[a, b]: a determines b, in one step or several.
     follows = np.eye(len(variables), dtype=bool)
     for rule in known:
-        if isinstance(rule, Pairing | DatePart):
+        if isinstance(rule, Pairing | DatePart) and rule.determines:
             follows[rule.members] = True
         elif rule.determines and len(rule.members) == 2:
             follows[np.ix_(rule.members, rule.members)] = True
@@ -41,6 +42,8 @@ def find_pairings(
     # Of two variables that determine each other, only the first is searched.
     copies = set(np.flatnonzero(np.tril(follows & follows.T, -1).any(axis=1)).tolist())
     compared = {frozenset(rule.members) for rule in known if isinstance(rule, Linear | Formula)}
+    covered = [{*rule.members} for rule in known if isinstance(rule, LatentClass)]
+    candidates = [(a, b, n) for a, b, n in candidates if not any({a.variable, b.variable} <= own for own in covered)]
     # Zeros first: they make the plainest rules, and a table of levels is kept only if it forbids more.
     for a, b, counts in sorted(candidates, key=lambda pair: (pair[0].of != "zero") + (pair[1].of != "zero")):
         i, j = a.variable, b.variable

@@ -11,11 +11,14 @@ import numpy as np
 from missdiff.rules.discovery.evidence import subsample
 from missdiff.schema.variable import Floats
 
+type Candidate = tuple[float, tuple[int, ...]]
+
 SCREEN_CELLS = 1_000_000
 STEP_CELLS = 75_000
 # A part of a sum of twelve like parts still explains this share of what is left.
 LEAST_GAIN = 0.06
 EXACT = 1e-8
+MOST_LEFT = 0.25
 
 
 def screening_rows(values: Floats, columns: list[int]) -> Floats:
@@ -23,13 +26,13 @@ def screening_rows(values: Floats, columns: list[int]) -> Floats:
 
 
 class ForwardSelection:
-    """Proposes a set of up to `terms` columns if its last one leaves under `noise` of the residual variance.
+    """Proposes a set of up to `terms` columns if its last one leaves under `MOST_LEFT` of the residual variance.
 
     Every column gets two regressions. The `budget` of further ones goes to depth first, and then to other starts.
     """
 
-    def __init__(self, sample: Floats, terms: int, budget: int, noise: float) -> None:
-        self.terms, self.budget, self.noise = terms, budget, noise
+    def __init__(self, sample: Floats, terms: int, budget: int) -> None:
+        self.terms, self.budget = terms, budget
         self.known = ~np.isnan(sample)
         counts = np.maximum(self.known.sum(axis=0), 1)
         centred = np.where(self.known, sample - np.nansum(sample, axis=0) / counts, 0.0)
@@ -38,8 +41,8 @@ class ForwardSelection:
         self.known_by_column = np.ascontiguousarray(self.known.T)
         self.steps = 0
 
-    def candidates(self) -> Iterator[list[int]]:
-        """Sets of columns among which a relation looks exact."""
+    def candidates(self) -> Iterator[Candidate]:
+        """Sets of columns among which a relation looks close, each after the share of variance that it leaves."""
         width = self.known.shape[1]
         first = [self._unexplained([j]) for j in range(width)]
         depth = max(1, min(self.terms - 2, 3 * self.budget // width))
@@ -59,7 +62,7 @@ class ForwardSelection:
                     tried.add(frozenset(pair))
                     yield from self._grow(pair, 1 if rank or spent else depth)
 
-    def _grow(self, chosen: list[int], steps: int) -> Iterator[list[int]]:
+    def _grow(self, chosen: list[int], steps: int) -> Iterator[Candidate]:
         for _ in range(steps):
             left = self._unexplained(chosen)
             best = int(left.argmin())
@@ -68,8 +71,9 @@ class ForwardSelection:
                 return
             chosen = [*chosen, best]
 
-    def _completed(self, chosen: list[int], left: Floats) -> list[list[int]]:
-        return [[*chosen, int(k)] for k in np.argsort(left, kind="stable")[:3] if left[k] < self.noise]
+    def _completed(self, chosen: list[int], left: Floats) -> list[Candidate]:
+        best = np.argsort(left, kind="stable")[:3].tolist()
+        return [(left[k], tuple(sorted([*chosen, k]))) for k in best if left[k] < MOST_LEFT]
 
     def _unexplained(self, chosen: list[int]) -> Floats:
         """For each other column, 1 - r², where r is its partial correlation with chosen[0] given the other chosen."""

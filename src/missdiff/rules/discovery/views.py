@@ -60,16 +60,18 @@ def level_and_zero_views(values: Floats, variables: Sequence[Variable], columns:
     return views
 
 
+def point_masses(column: Floats) -> Floats:
+    """The values at which a number piles up, such as zero, a code or a ceiling."""
+    distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    least = np.maximum(POINT_MASS_EXCESS * beside, max(POINT_MASS_SHARE * counts.sum(), FEWEST_AT_A_POINT_MASS))
+    return distinct[counts >= least]
+
+
 def point_mass_views(values: Floats, variables: Sequence[Variable], columns: Sequence[int]) -> list[View]:
-    """Values other than zero at which a number piles up, such as a code or a ceiling."""
-    views = []
-    for j in (j for j in columns if not variables[j].support):
-        column = values[:, j]
-        distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-        least = np.maximum(POINT_MASS_EXCESS * beside, max(POINT_MASS_SHARE * counts.sum(), FEWEST_AT_A_POINT_MASS))
-        views += [_indicator_view(column, j, value) for value in distinct[(counts >= least) & (distinct != 0)].tolist()]
-    return views
+    """Zero has a view already."""
+    masses = ((j, value) for j in columns if not variables[j].support for value in point_masses(values[:, j]).tolist())
+    return [_indicator_view(values[:, j], j, value) for j, value in masses if value]
 
 
 def _indicator_view(column: Floats, j: int, value: float) -> View:

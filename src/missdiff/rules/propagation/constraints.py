@@ -6,19 +6,21 @@ from enum import IntEnum
 
 import numpy as np
 
+from missdiff.rules.auxiliary import Auxiliary
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate, closed_cells, closed_rows
 from missdiff.rules.propagation.date_propagator import DatePropagator, past_the_edge
 from missdiff.rules.propagation.domains import Domain, lattices_for, pack, unpack
+from missdiff.rules.propagation.order import arranged
 from missdiff.rules.propagation.propagators import (
     Propagator,
     implied_constraints,
-    in_loops,
-    on_grids,
     propagate,
     propagators_for,
+    with_holes,
 )
-from missdiff.rules.relations import Linear, Pairing, Rule
+from missdiff.rules.propagation.systems import in_loops, product_systems
+from missdiff.rules.relations import Linear, Pairing, Rule, spacing
 from missdiff.schema.variable import Flags, Floats, Indices, Limits, Variable
 from missdiff.transforms.plausibility import YEARS_OF_DRIFT
 
@@ -31,18 +33,20 @@ class Relaxation(IntEnum):
 
     NONE = 0
     RANGES = 1  # and the gates' soft rules
-    SOFT = 2  # found inequalities and structural zeros, which a missing value may have broken
-    SIGNS = 3
-    WITHHELD = 4
-    LOOKUPS = 5  # found ones, and bands, whose edges missing values may hide
-    FOUND = 6  # the rest: equations, formulas and parts of dates
-    PLAUSIBILITY = 7  # only the hard constraints are left: declared rules and gates
+    GUIDES = 2  # the auxiliary variables that no row can break
+    SOFT = 3  # found inequalities and structural zeros, which a missing value may have broken
+    SIGNS = 4
+    WITHHELD = 5
+    LOOKUPS = 6  # found ones, and bands, whose edges missing values may hide
+    FOUND = 7  # the rest: equations, formulas and parts of dates
+    PLAUSIBILITY = 8  # only the hard constraints are left: declared rules and gates
 
 
 class Constraints:
     """Propagates the known cells of each row through the rules, to the domain of the variable that is drawn next.
 
     Args:
+        variables: The table's, then the auxiliary ones that are learned, in the rules' order, then the gates' flags.
         found: Those of the rules that were not declared.
         plausible: Each variable's lowest and highest value that a found rule may force.
         weigh_blanks: Whether a flag that is still unknown belongs to a row whose dependents were seen to be blank.
@@ -60,15 +64,21 @@ class Constraints:
         plausible: Floats | None = None,
         weigh_blanks: bool = False,
     ) -> None:
-        self._variables, self._gates, self._ranges = variables, gates, ranges
-        self._rules, self._found = rules, set(found)
+        self._rules, self._found, self._gates, self._width = rules, set(found), gates, len(variables)
+        auxiliaries = [rule for rule in rules if isinstance(rule, Auxiliary)]
+        learned, unseen = ([rule for rule in auxiliaries if rule.learned == side] for side in (True, False))
+        self.auxiliaries = dict(enumerate(learned, len(variables) - len(gates) - len(learned)))
+        self.flags = dict(enumerate(gates, len(variables) - len(gates)))
+        # The other auxiliary variables exist only here, past the end of a row.
+        position = {rule: j for j, rule in [*self.auxiliaries.items(), *enumerate(unseen, len(variables))]}
+        self._variables = variables = [*variables, *(rule.variable(variables) for rule in unseen)]
+        self._ranges = ranges = np.pad(ranges, ((0, 0), (0, len(unseen))))
         self._permitted = {
             j: pack(~np.isin(np.arange(len(variable.support)), variable.withheld)[None])
             for j, variable in enumerate(variables)
             if protect and not variable.lumped and 0 < len(variable.withheld) < len(variable.support)
         }
         self._gated = {j for gate in gates for j in gate.dependents}
-        self.flags = dict(enumerate(gates, len(variables) - len(gates)))
         self.likelihoods = {
             flag: np.array([gate.blank_rate, 1.0])
             for flag, gate in self.flags.items()
@@ -76,13 +86,14 @@ class Constraints:
         }
 
         # Each rule with the last relaxation at which it still binds.
-        binding = dict.fromkeys(rules, Relaxation.PLAUSIBILITY)
-        for rule in found:
-            determining = Relaxation.WITHHELD if isinstance(rule, Pairing) else Relaxation.LOOKUPS
-            binding[rule] = determining if rule.determines else Relaxation.RANGES
+        binding: dict[Rule, Relaxation] = {}
+        for rule in rules:
+            parts = rule.constraints(position[rule]) if isinstance(rule, Auxiliary) else [rule]
+            binding |= dict.fromkeys(parts, self._binds_until(rule))
         for flag, gate in self.flags.items():
             binding |= dict.fromkeys(gate.rules(flag), Relaxation.PLAUSIBILITY)
             binding |= dict.fromkeys(gate.soft_rules(flag), Relaxation.NONE)
+        self._date_parts = [rule for rule in binding if isinstance(rule, DatePart)]
         # What a rule on a gated variable implies would still bind in the rows where the gate is closed.
         ungated = [rule for rule in rules if self._gated.isdisjoint(rule.members)]
         for rule, sources in implied_constraints(ungated):
@@ -91,26 +102,41 @@ class Constraints:
         self._lattices = lattices_for(variables, list(binding), ranges)
         self._equations = [rule for rule in rules if isinstance(rule, Linear) and rule.determines]
         self._formulas = [rule for rule in rules if isinstance(rule, Formula)]
-        self._date_parts = [rule for rule in rules if isinstance(rule, DatePart)]
         # A year moves on with its date, and the calendar bounds every other part.
         margins = np.zeros(len(variables))
         for part in self._date_parts:
             margins[part.variable] = YEARS_OF_DRIFT if part.part == "year" else np.inf
-        self._plausible = None if plausible is None else plausible + np.outer([-1, 1], margins)
+        self._plausible = None if plausible is None else plausible + np.outer([-1, 1], margins[: self._width])
         self._date_propagators = [
             DatePropagator([rule for rule in self._date_parts if rule.clock == clock], self._lattices)
             for clock in dict.fromkeys(rule.clock for rule in self._date_parts)
         ]
-        self._looped = in_loops(rules, variables)
-        self._with_holes = self._looped | on_grids(rules, variables)
+        self._systems = product_systems(ungated)
+        self._looped = in_loops([rule for rule in rules if not isinstance(rule, Auxiliary) or rule.binds])
+        # A system's members at full precision are drawn after those on grids, and then fit anywhere.
+        smooth = {j for system in self._systems for j in system.members if not spacing(variables[j])}
+        self._with_holes = (self._looped | with_holes(list(binding), self._lattices)) - smooth
         self._propagators_into: dict[int, list[tuple[Propagator, Relaxation]]] = defaultdict(list)
         last: dict[Propagator, Relaxation] = {p: max(binding[r] for r in p.rules) for p in self._date_propagators}
         for rule, relaxation in binding.items():
-            if not isinstance(rule, DatePart):
-                last |= dict.fromkeys(propagators_for(rule, self._lattices, variables), relaxation)
+            last |= dict.fromkeys(propagators_for(rule, self._lattices, variables), relaxation)
         for propagator, relaxation in last.items():
             for j in propagator.outputs:
                 self._propagators_into[j].append((propagator, relaxation))
+        # A step that gives up nothing would only repeat the one before.
+        useful = {Relaxation.NONE, Relaxation.RANGES, Relaxation.FOUND, *(until + 1 for until in binding.values())}
+        useful |= {Relaxation.SIGNS} if plausible is None else set()
+        useful |= {Relaxation.WITHHELD} if self._permitted else set()
+        self._relaxations = [step for step in Relaxation if step in useful or step == Relaxation.PLAUSIBILITY]
+
+    def _binds_until(self, rule: Rule) -> Relaxation:
+        if isinstance(rule, Auxiliary) and not rule.binds:
+            return Relaxation.RANGES
+        if rule not in self._found:
+            return Relaxation.PLAUSIBILITY
+        if not rule.determines:
+            return Relaxation.GUIDES
+        return Relaxation.WITHHELD if isinstance(rule, Pairing | Auxiliary) else Relaxation.LOOKUPS
 
     def is_free(self, variable: int) -> bool:
         """Whether the variable is in no rule, so that its limits are the same in every row."""
@@ -118,35 +144,7 @@ class Constraints:
 
     def arranged(self, order: Sequence[int], tier: Floats) -> list[int]:
         """The drawing order, changed as the rules need. Variables of one `tier` are observed about as often."""
-        order = list(order)
-        # A part that is drawn after its total is merely what is left over, and would lose its point masses. A formula's
-        # result waits even for inputs that are observed less often, since few inputs would fit it.
-        results = {result for result, _ in self.formulas()}
-        for total, parts in self.sums():
-            last = max(order.index(part) for part in parts)
-            if order.index(total) < last and (total in results or tier[total] == tier[order[last]]):
-                order.remove(total)
-                order.insert(last, total)
-        # Blank dependents weigh on a gate's flag, which then settles the columns that it tests.
-        for flag, gate in self.flags.items():
-            if (first := min(map(order.index, gate.filters), default=len(order))) < order.index(flag):
-                order.remove(flag)
-                order.insert(first, flag)
-        return order
-
-    def sums(self) -> Iterator[tuple[int, list[int]]]:
-        """Each total with its parts: the formulas, and the equations in which one variable stands against several."""
-        yield from self.formulas()
-        for rule in self._equations:
-            sides = [[j for j, w in zip(rule.members, rule.weights, strict=True) if (w > 0) == up] for up in (0, 1)]
-            totals, parts = sorted(sides, key=len)
-            if len(totals) == 1 and len(parts) > 1:
-                yield totals[0], parts
-
-    def formulas(self) -> Iterator[tuple[int, list[int]]]:
-        """Each result of a formula with its inputs. Few inputs fit a result that was drawn before them."""
-        for result, *inputs in (rule.members for rule in self._formulas):
-            yield result, inputs
+        return arranged(list(order), tier, self._rules, self.auxiliaries | self.flags, self._variables, self._ranges)
 
     def inapplicable(self, values: Floats) -> Flags:
         """The cells whose gate is known to be closed."""
@@ -171,19 +169,31 @@ class Constraints:
 
         lattice = self._lattices[variable]
         low, high, bits = np.empty(rows), np.empty(rows), np.empty((len(lattice.everything), rows), np.uint32)
-        pending: Indices | slice = slice(None)
-        for relaxation in Relaxation:
+        values, pending = self._deduced(variable, values)
+        low[:] = high[:] = values[:, variable]
+        for relaxation in self._relaxations if len(pending) else ():
             domain, failed = self._solve(variable, values[pending], relaxation)
             if relaxation:
                 self._prefer_usual(variable, domain)
             low[pending], high[pending], bits[:, pending] = domain.low, domain.high, domain.bits
-            pending = np.arange(rows)[pending][failed]
+            pending = pending[failed]
             if not len(pending):
                 break
         if not support:
             return Limits(lattice.tidy(low), lattice.tidy(high))
         allowed = None if (bits == lattice.everything).all() else unpack(bits, lattice.size)
         return Limits(allowed=allowed, likelihood=self.likelihoods.get(variable))
+
+    def _deduced(self, variable: int, values: Floats) -> tuple[Floats, Indices]:
+        """The rows with the plausible cells that products settle together, and those that leave the variable open."""
+        values = values.copy(order="F")
+        values[:, variable] = np.nan
+        near = {j for propagator, _ in self._propagators_into[variable] for j in propagator.members}
+        for system in (system for system in self._systems if not near.isdisjoint(system.members)):
+            for j, column in zip(system.members, system.solve(values).T, strict=True):
+                if not self._variables[j].support:
+                    np.copyto(values[:, j], self._lattices[j].snap(column), where=self._is_plausible(j, column))
+        return values, np.flatnonzero(np.isnan(values[:, variable]))
 
     def nearest(self, variable: int, values: Floats, drawn: Floats) -> Floats:
         """Move each draw that fell into a hole within its limits to the nearest value that keeps the rules.
@@ -198,8 +208,9 @@ class Constraints:
         plain = np.isin(drawn, lattice.starts).all() if lattice.variable.support else lattice.size == 1
         if plain and variable not in self._with_holes:
             return drawn
-        moved = self._out_of_holes(variable, values, drawn)
-        drawn = drawn.copy()
+        (values, rows), moved, drawn = self._deduced(variable, values), drawn.copy(), drawn.copy()
+        if len(rows):
+            moved[rows] = self._out_of_holes(variable, values[rows], drawn[rows])
         for unit in (unit for c in self._date_propagators if c.clock.variable == variable for unit in c.units):
             if (missed := moved != drawn).any():
                 drawn[missed] = lattice.tidy(past_the_edge(drawn[missed], moved[missed], unit))
@@ -209,7 +220,7 @@ class Constraints:
     def _out_of_holes(self, variable: int, values: Floats, drawn: Floats) -> Floats:
         lattice = self._lattices[variable]
         moved, misses, endless = drawn.copy(), np.arange(len(drawn)), np.array([np.inf])
-        for relaxation in Relaxation:
+        for relaxation in self._relaxations:
             if relaxation == Relaxation.FOUND and lattice.variable.support:
                 beyond = self._beyond_support(variable, values[misses])
                 moved[misses] = np.where(np.isnan(beyond), moved[misses], beyond)
@@ -276,7 +287,7 @@ class Constraints:
 
     def dead_ends(self, values: Floats) -> Iterator[tuple[int, Flags]]:
         """Each unknown variable for which the rules leave no value, with the rows in which they do not."""
-        for variable in self._lattices:
+        for variable in (j for j in self._lattices if j < self._width):
             if (unknown := np.isnan(values[:, variable])).any():
                 failed = self._solve(variable, values, Relaxation.WITHHELD)[0].failed & unknown
                 if failed.any():
@@ -315,7 +326,7 @@ class Constraints:
         closed: list[Flags] = []
 
         def domain_of(j: int) -> Domain:
-            known = np.full(len(values), np.nan) if j == variable else np.ascontiguousarray(values[:, j])
+            known = np.full(len(values), np.nan) if j == variable or j >= self._width else values[:, j].copy()
             settled = ~np.isnan(known)
             if j in self._gated:
                 closed[:] = closed or closed_rows(self._gates, values, self._variables)

@@ -1,16 +1,20 @@
 """A propagator for each form of rule, which narrows its variables' domains, and the loop that runs them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import reduce
 from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
-from missdiff.rules.derived import DUST, ROUNDING, Formula
+from missdiff.rules.auxiliary import Indicator, Residual, StandardScore, Tie
+from missdiff.rules.derived import DUST, ROUNDING, DatePart, Formula
 from missdiff.rules.propagation.date_propagator import DatePropagator
-from missdiff.rules.propagation.domains import Domain, Lattice, pack
+from missdiff.rules.propagation.domains import Domain, Lattice, pack, unpack
 from missdiff.rules.relations import Axis, Linear, Pairing, Rule, spacing
+from missdiff.schema.grid import MOST_DECIMALS
 from missdiff.schema.variable import Flags, Floats, Variable
 
 MAX_IMPLIED = 100
@@ -92,7 +96,7 @@ class FormulaPropagator:
         self._steps = [lattices[j].variable.step for j in rule.members]
         sizes = {k: lattices[j].span / self._steps[k] for k, j in enumerate(rule.members) if self._steps[k]}
         # Of two unknown members, the coarser has fewer values to try, and settles the other.
-        self._searched = sorted(sizes, key=sizes.__getitem__)[:-1]
+        self._searched = [] if all(rule.slack) else sorted(sizes, key=sizes.__getitem__)[:-1]
 
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         own = [domains[j] for j in self.members]
@@ -148,18 +152,93 @@ class FormulaPropagator:
         return np.ceil(low - 1e-7) * step, np.floor(high + 1e-7) * step
 
 
-Propagator: TypeAlias = ArcPropagator | LinearPropagator | FormulaPropagator | DatePropagator
+class RatioPropagator(FormulaPropagator):
+    """An auxiliary product. It is drawn at full precision, so an input takes the nearest value of its grid."""
+
+    def narrow(self, domains: Mapping[int, Domain]) -> None:
+        self._bound([domains[j] for j in self.members])
+
+    def _on_grid(self, k: int, low: Floats, high: Floats) -> Bounds:
+        return _nearest(low, self._steps[k]), _nearest(high, self._steps[k])
 
 
-def propagators_for(
-    rule: Pairing | Linear | Formula, lattices: Mapping[int, Lattice], variables: Sequence[Variable]
-) -> list[Propagator]:
-    if not isinstance(rule, Pairing):
-        return [LinearPropagator(rule) if isinstance(rule, Linear) else FormulaPropagator(rule, lattices)]
-    return [
-        ArcPropagator(rule.first, rule.second, rule.allowed, lattices, variables),
-        ArcPropagator(rule.second, rule.first, rule.allowed.T, lattices, variables),
-    ]
+class IndicatorPropagator:
+    """A reified relation: it binds where its flag is 1, and the flag is 0 where it cannot hold."""
+
+    def __init__(self, tie: Tie, relation: Linear | Formula, lattices: Mapping[int, Lattice]) -> None:
+        self.members = self.inputs = self.outputs = (*relation.members, tie.variable)
+        self._inner = (
+            LinearPropagator(relation) if isinstance(relation, Linear) else FormulaPropagator(relation, lattices)
+        )
+        self._by_position = replace(relation, members=tuple(range(len(relation.members))))
+
+    def narrow(self, domains: Mapping[int, Domain]) -> None:
+        *inputs, flag = (domains[j] for j in self.members)
+        trials = [copy(domain) for domain in inputs]
+        for trial in trials:
+            trial.failed = np.zeros(1, bool)
+        self._inner.narrow(dict(zip(self.members, trials, strict=False)))
+        impossible = reduce(np.logical_or, (trial.failed for trial in trials))
+        if not flag.fixed:
+            known = np.column_stack([domain.known for domain in inputs])
+            impossible = impossible | self._by_position.broken(known, [domain.lattice.variable for domain in inputs])
+            flag.clamp(1.0 * (~np.isnan(known).any(axis=1) & ~impossible), 1.0 - impossible)
+        if (holds := flag.bounds()[0] >= 1).any():
+            for domain, trial in zip(inputs, trials, strict=True):
+                domain.failed = domain.failed | (holds & trial.failed)
+                if trial.version != domain.version:
+                    domain.clamp(np.where(holds, trial.low, -np.inf), np.where(holds, trial.high, np.inf))
+
+
+class ScorePropagator:
+    """number = centre + scale · score, to the nearest step, for some label that is still possible."""
+
+    def __init__(self, tie: Tie, function: StandardScore) -> None:
+        self.function = function
+        self.members = self.inputs = self.outputs = tie.members
+
+    def narrow(self, domains: Mapping[int, Domain]) -> None:
+        number, label, score = (domains[j] for j in self.members)
+        centres, scales, steps = self.function.centres, self.function.scales, self.function.steps
+        low, high = (bound[:, None] for bound in number.bounds())
+        first, last = (_nearest(centres + scales * bound[:, None], steps) for bound in score.bounds())
+        first, last = np.fmax(first, -np.inf), np.fmin(last, np.inf)
+        fits = (first <= high + steps / 2) & (last >= low - steps / 2) | np.isnan(centres)
+        label.keep(pack(fits))
+        left = unpack(label.bits, len(centres)) & ~(np.abs(label.known[:, None] - label.lattice.starts) > 0)
+        scores = np.fmax((low - centres) / scales, -np.inf), np.fmin((high - centres) / scales, np.inf)
+        for domain, (least, most) in ((number, (first, last)), (score, scores)):
+            domain.clamp(np.where(left, least, np.inf).min(axis=1), np.where(left, most, -np.inf).max(axis=1))
+
+
+def _nearest(values: Floats, step: float | Floats) -> Floats:
+    unit = np.where(step > 0, step, 1.0)
+    return np.where(step > 0, (np.rint(values / unit) * unit).round(MOST_DECIMALS), values)
+
+
+Propagator: TypeAlias = (
+    ArcPropagator | LinearPropagator | FormulaPropagator | DatePropagator | IndicatorPropagator | ScorePropagator
+)
+
+
+def propagators_for(rule: Rule, lattices: Mapping[int, Lattice], variables: Sequence[Variable]) -> list[Propagator]:
+    """None for a part of a date, since all the parts of one date share a propagator."""
+    match rule:
+        case Linear():
+            return [LinearPropagator(rule)]
+        case Formula():
+            return [FormulaPropagator(rule, lattices)]
+        case Pairing(first, second, allowed):
+            arcs = (first, second, allowed), (second, first, allowed.T)
+            return [ArcPropagator(*arc, lattices, variables) for arc in arcs]
+        case Tie(function=Residual(weights=weights)):
+            formula = Formula(rule.members, (*weights, -1.0), 1.0, (0.0,) * len(rule.members), product=True)
+            return [RatioPropagator(formula, lattices)]
+        case Tie(function=Indicator(relation=relation)):
+            return [IndicatorPropagator(rule, relation, lattices)]
+        case Tie(function=StandardScore() as function):
+            return [ScorePropagator(rule, function)]
+    return []
 
 
 def propagate(propagators: Sequence[Propagator], domains: Mapping[int, Domain]) -> None:
@@ -182,54 +261,41 @@ def propagate(propagators: Sequence[Propagator], domains: Mapping[int, Domain]) 
             break
 
 
-def on_grids(rules: Sequence[Rule], variables: Sequence[Variable]) -> set[int]:
+def with_holes(rules: Sequence[Rule], lattices: Mapping[int, Lattice]) -> set[int]:
     """The variables of the equations on a grid, for which narrowing may leave infeasible values."""
-    return {
-        j
-        for rule in rules
-        if rule.determines and not isinstance(rule, Pairing) and any(spacing(variables[k]) for k in rule.members)
-        for j in rule.members
-    }
-
-
-def in_loops(rules: Sequence[Rule], variables: Sequence[Variable]) -> set[int]:
-    """The variables among rules that form a loop, for which narrowing may do so too."""
-    group = np.arange(len(variables))
-    looped = np.zeros(len(variables), bool)
-    for members in map(list, dict.fromkeys(frozenset(rule.members) for rule in rules)):
-        joined = np.isin(group, group[members])
-        looped[joined] = looped[joined].any() or len(set(group[members])) < len(members)
-        group[joined] = group[members[0]]
-    return set(np.flatnonzero(looped).tolist())
+    dates = {rule.clock.variable for rule in rules if isinstance(rule, DatePart)}
+    found: set[int] = set()
+    for rule in (rule for rule in rules if rule.determines and not isinstance(rule, Pairing)):
+        steps = np.array([spacing(lattices[j].variable) for j in rule.members])
+        plain = all(lattices[j].size == 1 and j not in dates for j in rule.members)
+        # A sum of terms on one grid has none.
+        if steps.any() and not (plain and isinstance(rule, Linear) and not np.ptp(np.abs(rule.weights) * steps)):
+            found.update(rule.members)
+    return found
 
 
 def implied_constraints(rules: Sequence[Rule]) -> Iterator[tuple[Rule, tuple[Rule, Rule]]]:
     """Redundant constraints from one step of Gaussian elimination, each with the two rules that it follows from.
 
     Bounds alone miss these: `total = a + b` and `a <= b` each let `a` reach the total, but together half of it.
-    An exact product is an equation in logarithms.
     """
-    sums: list[Linear | Formula] = [rule for rule in rules if isinstance(rule, Linear)]
-    products: list[Linear | Formula] = [r for r in rules if isinstance(r, Formula) and r.product and not any(r.slack)]
-    for system in (sums, products):
-        derived = (
-            (_eliminate(j, rule, equation), (rule, equation))
-            for position, equation in enumerate(system)
-            for rank, rule in enumerate(system if equation.determines else ())
-            if (rank > position or not rule.determines) and len(shared := {*rule.members} & {*equation.members}) > 1
-            for j in sorted(shared)
-        )
-        yield from islice((pair for pair in derived if pair[0].members), MAX_IMPLIED)
+    system = [rule for rule in rules if isinstance(rule, Linear)]
+    derived = (
+        (_eliminate(j, rule, equation), (rule, equation))
+        for position, equation in enumerate(system)
+        for rank, rule in enumerate(system if equation.determines else ())
+        if (rank > position or not rule.determines) and len(shared := {*rule.members} & {*equation.members}) > 1
+        for j in sorted(shared)
+    )
+    return islice((pair for pair in derived if pair[0].members), MAX_IMPLIED)
 
 
-def _eliminate(variable: int, rule: Linear | Formula, equation: Linear | Formula) -> Linear | Formula:
+def _eliminate(variable: int, rule: Linear, equation: Linear) -> Linear:
     weights = dict(zip(rule.members, rule.weights, strict=True))
     factor = weights[variable] / equation.weights[equation.members.index(variable)]
     for j, weight in zip(equation.members, equation.weights, strict=True):
         rest = weights.get(j, 0.0) - factor * weight
         weights[j] = rest if abs(rest) > 1e-9 * abs(factor * weight) else 0.0
     members = tuple(sorted(j for j in weights if weights[j]))
-    left = tuple(weights[j] for j in members)
-    if isinstance(rule, Formula):
-        return Formula(members, left, rule.constant / equation.constant**factor, (0.0,) * len(members), product=True)
-    return Linear(members, left, rule.relation, rule.constant - factor * equation.constant)
+    constant = rule.constant - factor * equation.constant
+    return Linear(members, tuple(weights[j] for j in members), rule.relation, constant)
