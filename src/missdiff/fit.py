@@ -47,6 +47,7 @@ METHOD_CLASSES: dict[str, type[Method]] = {"unmask": MaskedDiffusion, "score": S
 FEWEST_PEOPLE_TO_SPLIT = 6
 DRAWS_TO_CALIBRATE = 2000, 4000
 PROGRESS_TICKS = 1000
+RULES_SHARE = 0.25  # of `max_seconds`, at the most
 ENSEMBLE_SHARE = 0.6  # of a multiple imputation's time; SMC-FCS has the rest
 
 
@@ -158,6 +159,7 @@ def learn(
         rules=[settings.rules] if isinstance(settings.rules, str) else settings.rules or (),
         find_rules=settings.find_rules and settings.method == "unmask",
         not_applicable=settings.not_applicable,
+        deadline=None if settings.max_seconds is None else started + RULES_SHARE * settings.max_seconds,
     )
     stated = BoundFormula.of(formula, schema, values) if formula else None
     people = schema.people(frame)

@@ -116,7 +116,7 @@ def test_the_keys_of_format_2_stay_as_they_are(examples):
 def test_no_field_is_left_out_of_a_file_by_mistake():
     unsaved = [field for record, keys in FIELDS.items() for field in fields(record) if field.name not in keys.values()]
     # A pairing is saved in its redacted form, and each transform takes its variable from the schema.
-    assert [field.name for field in unsaved] == ["redacted", "variable", "variable"]
+    assert [field.name for field in unsaved] == ["redacted", "redacted", "variable", "variable"]
 
 
 def test_saving_again_loses_nothing(examples, tmp_path):

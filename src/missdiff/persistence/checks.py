@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from missdiff.rules import calendar
+from missdiff.rules.auxiliary import CalendarPart, Indicator, LatentClass, Residual, StandardScore
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Axis, Linear, Pairing, Rule
@@ -53,14 +54,27 @@ def _check_rule(rule: Rule, variables: Sequence[Variable]) -> None:
     require(rule.members and _are_positions(rule.members, variables), "a rule's variables")
     if isinstance(rule, Pairing):
         _check_classes(rule.allowed, (rule.first, rule.second), variables)
-    if isinstance(rule, Linear | Formula):
+    if isinstance(rule, Linear | Formula | Residual):
         require(len(rule.weights) == len(rule.members) and 0 not in rule.weights, "a rule's weights")
     if isinstance(rule, Formula):
         require(len(rule.slack) == len(rule.members) > 1 and (rule.constant > 0 or not rule.product), "a rule's terms")
-    if isinstance(rule, DatePart):
-        clock = rule.clock
+    if isinstance(rule, Indicator):
+        _check_rule(rule.relation, variables)
+        require(sorted(rule.inputs) == sorted(rule.relation.members), "a rule's variables")
+        if rule.premise:
+            _check_classes(rule.premise.classes, (rule.premise.axis,), variables)
+    if isinstance(rule, StandardScore):
+        shapes = {array.shape for array in (rule.centres, rule.scales, rule.steps)}
+        require(shapes == {(len(variables[rule.inputs[1]].support),)} and not (rule.scales <= 0).any(), "the scales")
+    if isinstance(rule, LatentClass):
+        require(rule.inputs == tuple(link.second.variable for link in rule.links), "a rule's variables")
+        for link in rule.links:
+            _check_classes(link.allowed, (Axis(len(variables)), link.second), [*variables, rule.variable(variables)])
+    if isinstance(rule, DatePart | CalendarPart):
+        clock, numbers = rule.clock, calendar.part_named(rule.part).numbers
+        require(clock.variable == rule.members[0], "a rule's date")
         require(not variables[clock.variable].support and abs(clock.origin) <= 7 * calendar.DAY, "a rule's date")
-        require(rule.value_at.shape == calendar.part_named(rule.part).numbers.shape, "a rule's part of a date")
+        require(isinstance(rule, CalendarPart) or rule.value_at.shape == numbers.shape, "a rule's part of a date")
         clock.local(np.zeros(1, np.intp))  # raises for an unknown time zone
 
 

@@ -4,9 +4,10 @@ Each entry is `key="attribute"`, or one word where the two are the same. To rena
 quotes. A new key needs a default that keeps the meaning of the files without it. Any other change is a new format.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NewType
 
 import numpy as np
@@ -24,10 +25,11 @@ from missdiff.groups.grouping import Grouping
 from missdiff.groups.identifiers import Identifiers
 from missdiff.persistence.values import pack, unpack
 from missdiff.privacy.placeholders import Placeholders
+from missdiff.rules.auxiliary import CalendarPart, Choice, Combination, Indicator, MonthLength, Residual, StandardScore
 from missdiff.rules.blanks import Blanks
 from missdiff.rules.derived import Clock, DatePart, Formula
 from missdiff.rules.gates import Gate
-from missdiff.rules.relations import Axis, Condition, Linear, Pairing, Rule
+from missdiff.rules.relations import Axis, Condition, Distinct, Linear, Pairing, Rule
 from missdiff.schema.cells.dates import DateSpelling
 from missdiff.schema.cells.numbers import NumberSpelling
 from missdiff.schema.column import Column, ColumnEncoder
@@ -95,6 +97,14 @@ FIELDS: dict[type, dict[str, str]] = {
     Formula: _keys("members", "weights", "constant", "slack", "product"),
     Clock: _keys("variable", "origin", "zone"),
     DatePart: _keys("clock", "part", "variable", "value_at"),
+    Distinct: _keys("first", "second", "allowed", "determines"),
+    Residual: _keys("inputs", "weights", "product"),
+    Indicator: _keys("inputs", "relation", "percent", "premise"),
+    CalendarPart: _keys("inputs", "clock", "part", "never"),
+    StandardScore: _keys("inputs", "centres", "scales", "steps"),
+    Choice: _keys("inputs", "links", "observable"),
+    Combination: _keys("inputs", "links"),
+    MonthLength: _keys("inputs", "links"),
     Gate: _keys("dependents", "conditions", "blanks", "blank_rate", "decisive"),
     Blanks: _keys("lifted", "doubtful", skip_patterns="gates"),
     Grouping: _keys("time", "constant", "time_ranks"),
@@ -121,6 +131,8 @@ FIELDS: dict[type, dict[str, str]] = {
 CELL_TYPES: dict[type, str] = {Labels: "labels", Quantity: "quantity", Placeholders: "placeholders"}
 SCALE_TYPES: dict[type, str] = {Numbers: "numbers", Times: "times", Periods: "periods"}
 RULE_TYPES: dict[type, str] = {Pairing: "pairing", Linear: "linear", DatePart: "date part", Formula: "formula"}
+RULE_TYPES |= {Distinct: "distinct", Residual: "residual", Indicator: "indicator", CalendarPart: "calendar part"}
+RULE_TYPES |= {StandardScore: "score", Choice: "choice", Combination: "combination", MonthLength: "month length"}
 
 # A tensor's name is its network's key, a dot and its own key. The attributes are those of the network's `state_dict`.
 _LAYERS = _keys(
@@ -202,4 +214,7 @@ _SCALES: Any = Numbers | Times | Periods
 configure_tagged_union(_SCALES, converter, SCALE_TYPES.__getitem__, "type")
 _register(Scale, converter.get_unstructure_hook(_SCALES), lambda data: converter.structure(data, _SCALES))
 configure_tagged_union(ColumnEncoder, converter, CELL_TYPES.__getitem__, "type")
-configure_tagged_union(Rule, converter, RULE_TYPES.__getitem__, "type")
+configure_tagged_union(Linear | Formula, converter, RULE_TYPES.__getitem__, "type")
+_RULES: Any = reduce(operator.or_, RULE_TYPES)
+configure_tagged_union(_RULES, converter, RULE_TYPES.__getitem__, "type")
+_register(Rule, converter.get_unstructure_hook(_RULES), lambda data: converter.structure(data, _RULES))
