@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
 
@@ -26,6 +26,7 @@ from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.patterns import MissingnessModel
 from missdiff.missingness.positivity import redraw_behind_lifted_gates
 from missdiff.missingness.propensity import MOST_ROWS as MOST_ROWS_FOR_GAPS
+from missdiff.missingness.tails import Tails
 from missdiff.nn.hardware import choose_device
 from missdiff.nn.interface import Method, TrainingTask
 from missdiff.nn.training import Monitor
@@ -33,7 +34,7 @@ from missdiff.notices import about_the_table, beyond_the_data
 from missdiff.plan import choose_switches, make_plan, training_rows
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
-from missdiff.schema.variable import Floats, Indices
+from missdiff.schema.variable import Bounds, Floats, Indices
 from missdiff.score.method import Score
 from missdiff.settings import Progress, Settings
 from missdiff.synthesis import RealRows, draw_rows
@@ -61,6 +62,7 @@ class FittedState(FittedTable):
     by_person: bool = False  # whether the hold-out and the bootstrap drew people
     training_rows: int = 0  # fewer than `rows` in a very long table; not in a file
     smcfcs: Smcfcs | None = None  # the step after the networks in a multiple imputation
+    bounds: Bounds = field(default_factory=dict)  # of the one table that a multiple imputation fills
 
     def synthesize(self, request: Request, rng: np.random.Generator) -> tuple[pd.DataFrame, list[str]]:
         if request.groups is not None:
@@ -97,14 +99,15 @@ class FittedState(FittedTable):
     def fill(self, values: Floats, rng: np.random.Generator, shifts: Shifts | None = None) -> Floats:
         """Each member's imputations: (members, rows, variables)."""
 
-        def impute(rows: Floats) -> Floats:
+        def impute(rows: Floats, bounds: Bounds | None = None) -> Floats:
             filled = self.method.fill(rows, self.for_imputing, rng, shifts)
             if self.smcfcs:
                 missing = np.isnan(rows if rows.ndim == 2 else rows[0])
-                self.smcfcs.redraw(filled, missing, self.for_imputing.constraints, rng, shifts)
+                self.smcfcs.redraw(filled, missing, self.for_imputing.constraints, rng, shifts, bounds or {})
             return filled
 
-        return self._complete(values, impute, rng)
+        filled = impute(self.uncensored(values, self.bounds, rng), self.bounds) if self.bounds else impute(values)
+        return redraw_behind_lifted_gates(self.structure, self.transforms, values, filled, impute, rng)
 
     def best_guess(self, values: Floats) -> Floats:
         def guess(rows: Floats) -> Floats:
@@ -164,6 +167,9 @@ def learn(
     stated = BoundFormula.of(formula, schema, values) if formula else None
     people = schema.people(frame)
     real_rows = RealRows(structure, values, people) if members == 1 else None
+    bounds = schema.bounds(frame)
+    if tails := Tails.fit(schema.variables, values, bounds, members, rng) if bounds else None:
+        values = tails.draw(values, bounds, rng)[0]
     values = structure.extend(values, "train")
     gaps = int((np.isnan(values) & ~structure.inapplicable(values))[:, : len(schema.variables)].sum())
     notices = tuple(about_the_table(frame, schema, structure))
@@ -175,7 +181,7 @@ def learn(
     if grouping:
         trainer = Trainer(settings, device, monitor, rng)
         grouped = GroupedState.fit(frame, container, schema, structure, grouping, values, trainer)
-        return replace(grouped, gaps=gaps, real_rows=real_rows, notices=notices)
+        return replace(grouped, gaps=gaps, real_rows=real_rows, notices=notices, tails=tails)
     chosen = rng.permutation(len(values))[: training_rows(values)]
     clusters = _people_to_split(people, chosen)
     switches = choose_switches(values, len(chosen) if clusters is None else int(clusters.max()) + 1, settings, members)
@@ -197,11 +203,15 @@ def learn(
         else:
             ensemble = fit_ensemble(replace(task, monitor=monitor.stage(0, ENSEMBLE_SHARE)), settings.method_options)
             rest = replace(task, monitor=monitor.stage(ENSEMBLE_SHARE, 1))
-            method, smcfcs = ensemble, Smcfcs.fit(ensemble, rest, stated)
+            method, smcfcs = (
+                ensemble,
+                Smcfcs.fit(ensemble, rest, stated, tails, {j: ends[:, chosen] for j, ends in bounds.items()}),
+            )
     learned = FittedState(
-        container, schema, structure, transforms, transforms, method, None, rows=len(frame), gaps=gaps
+        container, schema, structure, transforms, transforms, method, None, rows=len(frame), gaps=gaps, tails=tails
     )
     learned = replace(learned, notices=notices, by_person=people is not None, training_rows=len(values), smcfcs=smcfcs)
+    learned = replace(learned, bounds=bounds) if members > 1 else learned
     if members == 1:
         some = values[:MOST_ROWS_FOR_GAPS]
         filled = method.fill(some, task.decoder, rng)[0]

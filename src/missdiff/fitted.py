@@ -11,10 +11,11 @@ import pandas as pd
 
 from missdiff.dp.guarantee import Guarantee
 from missdiff.frames import Container
+from missdiff.missingness.tails import Tails, within_rules
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
-from missdiff.schema.variable import Floats
+from missdiff.schema.variable import Bounds, Floats
 from missdiff.synthesis import RealRows
 from missdiff.transforms.plausibility import plausible_ranges
 from missdiff.transforms.table import Transform, spans
@@ -54,6 +55,7 @@ class FittedTable(ABC):
     _: KW_ONLY
     rows: int
     gaps: int
+    tails: Tails | None = None  # what lies beyond the detection limits, if there are any
     trimmed: bool = False  # whether it came from a file, which holds no extreme value
     real_rows: RealRows | None = None  # never in a file
     notices: tuple[str, ...] = ()
@@ -88,7 +90,15 @@ class FittedTable(ABC):
         """The rows as the method sees them."""
         return self.structure.extend(self.schema.encode(frame))
 
+    def uncensored(self, values: Floats, bounds: Bounds, rng: np.random.Generator | None) -> Floats:
+        """Each member's `values`, with a draw or a best guess in each censored cell: (members, rows, variables)."""
+        if not self.tails:
+            return values[None]
+        kept = {j: within_rules(ends, j, values, self.imputing_constraints) for j, ends in bounds.items()}
+        drawn = self.tails.draw(values[:, : len(self.schema.variables)], kept, rng)
+        return np.stack([self.structure.extend(member) for member in drawn])
+
     def completed(self, frame: pd.DataFrame, values: Floats, filled: Floats) -> pd.DataFrame:
-        """`frame`, which has these `values`, with its gaps taken from one member's `filled` values."""
+        """`frame`, which has these `values`, with its gaps and censored cells from one member's `filled` values."""
         finished = self.structure.finish(filled)
-        return self.schema.fill(frame, np.where(np.isnan(values[:, : finished.shape[1]]), finished, np.nan))
+        return self.schema.fill(frame, np.where(values[:, : finished.shape[1]] == finished, np.nan, finished))

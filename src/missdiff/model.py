@@ -200,7 +200,8 @@ class MissDiff:
         learned, rng = self._learned, make_rng(random_state)
         frame, container = to_pandas(table)
         values = learned.values_of(frame)
-        filled = learned.impute(frame, values, None if point else rng)
+        draws = None if point else rng
+        filled = learned.impute(frame, learned.uncensored(values, learned.schema.bounds(frame), draws)[0], draws)
         return container.restore(learned.completed(frame, values, filled)), [
             *[FILLED_IS_REAL] * bool(learned.guarantee),
             *[notices.TRIMMED] * bool(learned.trimmed and learned.schema.rare > 1 and np.isnan(values).any()),

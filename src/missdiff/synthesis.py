@@ -30,7 +30,7 @@ def draw_rows(
     def draw(at: Indices) -> Floats:
         filled = learned.draw(known[at], rng)
         broken[at] = learned.for_sampling.constraints.broken(filled)
-        rows = learned.schema.as_shown(learned.structure.finish(filled))
+        rows = learned.schema.as_shown(learned.structure.finish(filled), rng)
         if gappy.any():
             rows[(learned.missingness.draw(filled, rng) & gappy & np.isnan(known[at]))[:, : rows.shape[1]]] = np.nan
         return rows

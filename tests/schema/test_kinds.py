@@ -198,8 +198,8 @@ def test_words_for_a_gap_are_filled_among_numbers_and_kept_among_labels():
         ([1.0, np.inf, 2.0], "inf"),
         ([1.0, -np.inf, None], "-inf"),
         ([Decimal(1), Decimal("Infinity")], "inf"),
-        ([*np.arange(30) / 4, "<0.5"], "<0.5"),
-        ([*map(str, np.arange(30) / 4), "<0.5"], "<0.5"),
+        ([*np.arange(30) / 4, "trace"], "trace"),
+        ([*map(str, np.arange(30) / 4), "<0.5", "<LOD"], "<LOD"),
         ([*pd.date_range("2020-01-01", periods=30).strftime("%Y-%m-%d"), "2020-02-31"], "2020-02-31"),
     ],
 )

@@ -1,6 +1,7 @@
 """The command that fills gaps, once or in several copies."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,11 @@ from missdiff.errors import MissDiffError
 from missdiff.io.grouped import map_groups
 from missdiff.io.output import Writer
 from missdiff.io.places import Place
-from missdiff.io.source import Source
+from missdiff.io.sheet.reader import SheetSource
+from missdiff.io.source import Chunk, Source
 from missdiff.model import MissDiff
+from missdiff.schema.censored import has_bounds
+from missdiff.schema.table import Schema
 from missdiff.wording import counted, listing
 
 if TYPE_CHECKING:
@@ -58,6 +62,7 @@ def write_imputations(
         imputed = ((chunk, fill(chunk.frame)) for chunk in source.chunks())
     for chunk, frame in imputed:
         job.console.progress("writing", done, source.rows)
+        frame, chunk = _uncensored(model.schema_, source, frame, chunk)
         rows = chunk.for_output(frame)
         is_filled = chunk.frame.isna() & rows.notna()
         filled += int(is_filled.to_numpy().sum())
@@ -96,15 +101,18 @@ def _write_copies(job: Job, data: Place, output: Place, m: int, stated: dict[str
     )
     with job.open_output(output, (m + 1) * source.rows, source, data, gap="" if has_label_na else "NA") as writer:
         copies = multiple_impute(table, m, **job.arguments(source), **stated)
-        chunks = list(source.chunks())
+        schema, chunks = copies._learned.schema, list(source.chunks())
+        table = schema.measured(table, as_numbers=False)
         for number in range(m + 1):
             job.console.progress("writing", number, m + 1)
             copy, start = copies[number - 1] if number else table, 0
+            # A typed file keeps a column with detection limits as the text that it is.
+            copy = schema.fill(table, schema.encode(copy)) if copies._learned.bounds else copy
             for chunk in chunks:
                 stop = start + len(chunk.frame)
                 keys = pd.DataFrame({".imp": number, ".id": np.arange(start, stop) + 1})
-                rows = chunk.for_output(copy.iloc[start:stop].reset_index(drop=True))
-                writer.write(pd.concat([keys, rows], axis="columns"), chunk)
+                rows, origin = _uncensored(schema, source, copy.iloc[start:stop].reset_index(drop=True), chunk)
+                writer.write(pd.concat([keys, origin.for_output(rows)], axis="columns"), origin)
                 start = stop
         job.console.progress("writing", m + 1, m + 1)
     job.console.say(
@@ -114,10 +122,19 @@ def _write_copies(job: Job, data: Place, output: Place, m: int, stated: dict[str
     return copies
 
 
+def _uncensored(schema: Schema, source: Source, filled: pd.DataFrame, chunk: Chunk) -> tuple[pd.DataFrame, Chunk]:
+    """Filled rows, and their origin with gaps for its censored cells, which a writer would put back as they were."""
+    as_numbers = isinstance(source, SheetSource)
+    filled, origin = (schema.measured(frame, as_numbers=as_numbers) for frame in (filled, chunk.frame))
+    return filled, replace(chunk, frame=origin)
+
+
 def _columns_to_mark(source: Source) -> list[str]:
-    """The columns that have gaps, or all of them if only a sample has been looked at."""
+    """The columns that have gaps or detection limits, or all of them if only a sample has been looked at."""
     frame = source.sample
-    names = list(frame.columns[frame.isna().any()] if source.is_sample_complete else frame.columns)
+    names = [
+        name for name, cells in frame.items() if cells.hasnans or has_bounds(cells) or not source.is_sample_complete
+    ]
     _refuse_taken([name + _MARK for name in names], "--mark", source)
     return names
 

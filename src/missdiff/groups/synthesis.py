@@ -167,7 +167,7 @@ class GroupSampler:
         blank = gappy & gap_model.draw(filled, panel, self.rng) if gappy.any() else gappy
 
         def shown(at: Indices) -> Floats:
-            rows = self.state.schema.as_shown(self.structure.finish(filled[at]))
+            rows = self.state.schema.as_shown(self.structure.finish(filled[at]), self.rng)
             return np.where(blank[at, : rows.shape[1]], np.nan, rows)
 
         again = np.arange(len(filled))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, overload
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from missdiff import notices
 from missdiff.errors import MissDiffError
-from missdiff.frames import to_pandas
+from missdiff.frames import Container, to_pandas
 from missdiff.inference import fisher_z, model_comparison, pooling
 from missdiff.inference import methods_text as wording
 from missdiff.inference.account import Account
@@ -147,7 +148,7 @@ class Copies(Sequence[Any]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        return self._learned.container.restore(self._learned.completed(self._frame, self._values, self._filled[index]))
+        return self._container.restore(self._completed(self._filled[index]))
 
     def __repr__(self) -> str:
         return f"<{len(self)} completed copies of {len(self._frame):,} rows and {self._frame.shape[1]:,} columns>"
@@ -275,11 +276,11 @@ class Copies(Sequence[Any]):
         """
         if taken := [name for name in (".imp", ".id") if name in self._frame.columns]:
             raise MissDiffError(f"The long table adds a column {taken[0]!r}, which this table has. Rename that one.")
-        frames = [self._frame] * original + list(self._frames())
+        frames = [self._measured] * original + list(self._frames())
         stacked, rows = pd.concat(frames, ignore_index=True), len(self._frame)
         stacked.insert(0, ".id", np.tile(np.arange(1, rows + 1), len(frames)))
         stacked.insert(0, ".imp", np.repeat(np.arange(1 - original, len(self) + 1), rows))
-        container = self._learned.container
+        container = self._container
         # An array has no names, and the two new columns need theirs.
         return stacked if container.library == "numpy" else container.restore(stacked)
 
@@ -311,10 +312,24 @@ class Copies(Sequence[Any]):
             self._done.add("dropped")
 
     def _frames(self) -> Iterator[pd.DataFrame]:
-        return (self._learned.completed(self._frame, self._values, filled) for filled in self._filled)
+        return map(self._completed, self._filled)
+
+    def _completed(self, filled: Floats) -> pd.DataFrame:
+        return self._learned.completed(self._measured, self._values, filled)
+
+    @cached_property
+    def _measured(self) -> pd.DataFrame:
+        """The table, in which a column with detection limits is one of numbers, with a gap for each censored cell."""
+        return self._learned.schema.measured(self._frame)
+
+    @cached_property
+    def _container(self) -> Container:
+        names = {self._learned.schema.variables[j].name for j in self._learned.bounds}
+        fields = tuple(field for field in self._learned.container.fields if field[0] not in names)
+        return replace(self._learned.container, fields=fields)
 
     def _analyse(self, analysis: Analysis, allow_dropped_rows: bool, read: Reader = read_result) -> list[Fit]:
-        return analyse(analysis, self._frames(), self._learned.container, allow_dropped_rows, read)
+        return analyse(analysis, self._frames(), self._container, allow_dropped_rows, read)
 
     def _with(self, added: Shift) -> "Copies":
         shifts, drawn = (*self._shifts, added), self._drawn

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from missdiff.inference.account import Account
 from missdiff.inference.delta_adjustment import Shift
+from missdiff.wording import counted
 
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
@@ -13,9 +16,21 @@ if TYPE_CHECKING:
 def accounts_of(learned: "FittedState", shifts: Sequence[Shift]) -> list[Account]:
     return [
         _networks(learned),
+        _tails(learned),
         learned.smcfcs.account() if learned.smcfcs else Account(),
         Account(departures=[f"{shift.subject} were shifted by {shift.delta:+g}" for shift in shifts]),
     ]
+
+
+def _tails(learned: "FittedState") -> Account:
+    scales, sentences = {0.0: "the log scale", 0.25: "a fourth-root scale", 0.5: "a square-root scale"}, []
+    for feature in learned.tails.censored if learned.tails else ():
+        count = counted(int(np.isfinite(learned.bounds[feature.variable]).any(0).sum()), "value")
+        sentences.append(
+            f"In {learned.schema.variables[feature.variable].name}, {count} beyond a detection limit counted as "
+            f"censored, with draws from a censored normal model on {scales.get(feature.power, 'its own scale')}"
+        )
+    return Account(sentences)
 
 
 def _networks(learned: "FittedState") -> Account:

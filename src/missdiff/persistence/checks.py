@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from missdiff.missingness.tails import Tails
 from missdiff.rules import calendar
 from missdiff.rules.auxiliary import CalendarPart, Indicator, LatentClass, Residual, StandardScore
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Axis, Linear, Pairing, Rule
 from missdiff.rules.structure import Structure
+from missdiff.schema.cells.bounds import SIGNS
+from missdiff.schema.censored import Censored
 from missdiff.schema.kinds import LONGEST_LABEL
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
@@ -48,6 +51,19 @@ def check_structure(structure: Structure, schema: Schema) -> None:
     for gate in structure.lifted:
         _check_gate(gate, structure.variables)
     require(_are_positions(structure.doubtful, schema.variables), "the doubtful columns")
+
+
+def check_tails(tails: Tails | None, schema: Schema) -> None:
+    encoders = [column.encoder for column in schema.columns if column.modelled]
+    censored = {j: encoder for j, encoder in enumerate(encoders) if isinstance(encoder, Censored)}
+    require(all(limit.sign.strip() in SIGNS for encoder in censored.values() for limit in encoder.limits), "a limit")
+    drawn = [j for j, encoder in censored.items() if not encoder.variable.support]
+    require(drawn == [feature.variable for feature in (tails.censored if tails else ())], "the tails")
+    if tails:
+        size = len(tails.features)
+        require(all(0 <= f.variable < len(encoders) and f.spread > 0 for f in tails.features), "the tails")
+        require((tails.mean.shape, tails.precision.shape) == ((1, size), (1, size, size)), "the tails")
+        require(tails.floors.shape == tails.steps.shape and np.linalg.eigvalsh(tails.precision).min() > 0, "the tails")
 
 
 def _check_rule(rule: Rule, variables: Sequence[Variable]) -> None:

@@ -23,6 +23,7 @@ from missdiff.groups.dynamics import Dynamics
 from missdiff.groups.features import Design
 from missdiff.groups.grouping import Grouping
 from missdiff.groups.identifiers import Identifiers
+from missdiff.missingness.tails import Feature, Tails
 from missdiff.persistence.values import pack, unpack
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.rules.auxiliary import CalendarPart, Choice, Combination, Indicator, MonthLength, Residual, StandardScore
@@ -32,6 +33,7 @@ from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Axis, Condition, Distinct, Linear, Pairing, Rule
 from missdiff.schema.cells.dates import DateSpelling
 from missdiff.schema.cells.numbers import NumberSpelling
+from missdiff.schema.censored import Censored, Limit
 from missdiff.schema.column import Column, ColumnEncoder
 from missdiff.schema.headers import Header
 from missdiff.schema.labels import MOST_LEVELS, Labels
@@ -64,6 +66,7 @@ class Description:
     sampling_transforms: list[Json] | None
     method: Json
     plan: str = ""
+    tails: Tails | None = None
     groups: Json | None = None  # in place of `method`, where the rows are in groups
     guarantee: Guarantee | None = None
 
@@ -84,6 +87,10 @@ FIELDS: dict[type, dict[str, str]] = {
     Variable: _keys("name", "kind", "support", "withheld", "lumped", "step", "unit"),
     Labels: _keys("variable", "levels", "dtype", "textual"),
     Quantity: _keys("variable", "scale", "redacted"),
+    Censored: _keys("variable", "scale", "redacted", "limits"),
+    Limit: _keys("sign", "value", "share"),
+    Tails: _keys("features", "floors", "steps", "mean", "precision"),
+    Feature: _keys("variable", "level", "power", "centre", "spread"),
     Placeholders: _keys("dtype", "form", "first", "categorical"),
     Numbers: _keys("dtype", "cell", "places", "offset", "spelling"),
     Times: _keys("dtype", "content", "arrow_type", "spelling", "wall_clock", "months", "offset", "step"),
@@ -128,7 +135,12 @@ FIELDS: dict[type, dict[str, str]] = {
 }
 
 # Where one of several classes may stand, the key "type" says which.
-CELL_TYPES: dict[type, str] = {Labels: "labels", Quantity: "quantity", Placeholders: "placeholders"}
+CELL_TYPES: dict[type, str] = {
+    Labels: "labels",
+    Quantity: "quantity",
+    Censored: "censored",
+    Placeholders: "placeholders",
+}
 SCALE_TYPES: dict[type, str] = {Numbers: "numbers", Times: "times", Periods: "periods"}
 RULE_TYPES: dict[type, str] = {Pairing: "pairing", Linear: "linear", DatePart: "date part", Formula: "formula"}
 RULE_TYPES |= {Distinct: "distinct", Residual: "residual", Indicator: "indicator", CalendarPart: "calendar part"}

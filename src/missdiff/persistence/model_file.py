@@ -22,7 +22,7 @@ from missdiff.io.atomic import atomic_path
 from missdiff.missingness.patterns import MissingnessModel
 from missdiff.nn.hardware import choose_device
 from missdiff.persistence import format_1
-from missdiff.persistence.checks import check_schema, check_structure, require
+from missdiff.persistence.checks import check_schema, check_structure, check_tails, require
 from missdiff.persistence.groups import read_groups, write_groups
 from missdiff.persistence.keys import SETTINGS, Description, Json, converter
 from missdiff.persistence.networks import Tensors, read_method, write_method
@@ -63,6 +63,7 @@ def write_model(path: str | os.PathLike[str], settings: Settings, fitted: Fitted
         method=method,
         plan=fitted.plan_summary,
         groups=groups,
+        tails=fitted.tails,
         guarantee=fitted.guarantee,
     )
     text = json.dumps(
@@ -127,8 +128,10 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
     structure = Structure(saved.schema, saved.declared_rules, saved.found_rules, saved.blanks)
     check_structure(structure, saved.schema)
     transforms = sampling = read_transforms(saved.transforms, structure.variables)
+    check_tails(saved.tails, saved.schema)
     if saved.groups is not None:
-        return settings, read_groups(saved, structure, transforms, tensors, choose_device(device))
+        grouped = read_groups(saved, structure, transforms, tensors, choose_device(device))
+        return settings, replace(grouped, tails=saved.tails)
     if saved.sampling_transforms is not None:
         sampling = read_transforms(saved.sampling_transforms, structure.variables)
         require(
@@ -144,6 +147,7 @@ def _restore(data: dict[str, Any], tensors: Tensors, device: str | torch.device)
         gaps=saved.missing_cells,
         trimmed=True,
         plan_summary=saved.plan,
+        tails=saved.tails,
         guarantee=saved.guarantee,
     )
 

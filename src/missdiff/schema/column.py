@@ -8,12 +8,13 @@ import pandas as pd
 
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.privacy.rarity import Rarity
+from missdiff.schema.censored import Censored
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
 from missdiff.schema.scales import Scale
 from missdiff.schema.variable import Floats
 
-ColumnEncoder: TypeAlias = Labels | Quantity | Placeholders
+ColumnEncoder: TypeAlias = Labels | Quantity | Censored | Placeholders
 DECLARED = "as declared"
 
 
@@ -25,6 +26,7 @@ class Guess:
     reason: str
     scale: Scale | None = None
     values: Floats | None = None
+    is_censored: bool = False  # such a column comes without its values
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Column:
     def learn(cls, name: str, series: pd.Series, guess: Guess, rarity: Rarity) -> "Column":
         observed = int(series.count())
         encoder: ColumnEncoder
-        if guess.scale and guess.values is not None:
+        if guess.scale and guess.is_censored:
+            encoder = Censored.of(name, series, guess.scale, rarity)
+            observed = int(np.isfinite(encoder.encode(series)).sum())
+        elif guess.scale and guess.values is not None:
             encoder = Quantity.learn(name, guess.scale, guess.values, rarity)
             observed = int(np.isfinite(guess.values).sum())
         elif guess.kind in ("boolean", "category", "ordinal"):

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from missdiff.errors import MissDiffError
 from missdiff.privacy.identifiers import Numbering, by_labels, by_name, by_numbers, by_pattern, by_people
+from missdiff.schema.cells.bounds import find_censored
 from missdiff.schema.cells.dates import DATE_ORDERS, DateSpelling, find_dates
 from missdiff.schema.cells.numbers import NumberSpelling, decimal_marks, find_numbers
 from missdiff.schema.cells.texts import Texts
@@ -55,6 +56,8 @@ def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
     content = holds(series)
     if declared == "number" and content in ("number", "decimal", "boolean", "text"):
         scale = Numbers.of(series)
+        if content == "text" and (spelling := find_censored(observed_texts(series), name, is_number=True)):
+            return Guess("number", DECLARED, Numbers(series.dtype, spelling=spelling), is_censored=True)
         if content == "text":
             marks = decimal_marks(observed_texts(series))
             spelling = find_numbers(observed_texts(series), name)
@@ -111,6 +114,9 @@ def _text(name: str, series: pd.Series) -> Guess:
 def _text_quantity(name: str, series: pd.Series, filled: Texts) -> Guess | None:
     if dates := find_dates(filled, name):
         return _times(name, series, f"text written as {dates.written}", dates)
+    if numbers := find_censored(filled, name):
+        reason = "numbers, some of them below or above a detection limit"
+        return Guess("number", reason, Numbers(series.dtype, spelling=numbers), is_censored=True)
     if (numbers := find_numbers(filled, name)) and not _are_codes(filled, series.count()):
         return _numbers(name, series, Numbers(series.dtype, spelling=numbers))
     return None

@@ -13,12 +13,13 @@ from missdiff.errors import MissDiffError
 from missdiff.privacy.people import find_person, linked_codes, person_codes
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.privacy.rarity import Rarity, is_blanked
+from missdiff.schema.censored import Censored
 from missdiff.schema.column import Column, Guess
 from missdiff.schema.headers import Header, names_of
 from missdiff.schema.kinds import KINDS, guess
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
-from missdiff.schema.variable import Floats, Indices, Variable
+from missdiff.schema.variable import Bounds, Floats, Indices, Variable
 from missdiff.wording import choose_from, listing
 
 MOST_COLUMNS = 5_000
@@ -98,6 +99,27 @@ class Schema:
             values[:, variable] = encoder.encode(cells[position])
         return values
 
+    def bounds(self, frame: pd.DataFrame) -> Bounds:
+        """Of the cells that lie beyond a detection limit."""
+        # A column that hardly anyone has is given a support, and has no tail to draw from.
+        drawn = [found for found in self._censored_in(frame) if not found[1].variable.support]
+        return {j: encoder.bounds(frame.iloc[:, at]) for j, encoder, at in drawn}
+
+    def measured(self, frame: pd.DataFrame, *, as_numbers: bool = True) -> pd.DataFrame:
+        """The frame with a gap in each cell that lies beyond a detection limit, and such columns `as_numbers`."""
+        frame = frame.copy(deep=False)
+        for _, encoder, at in self._censored_in(frame):
+            numbers = encoder.measured(series := frame.iloc[:, at])
+            frame.isetitem(at, numbers if as_numbers else series.where(numbers.notna().to_numpy()))
+        return frame
+
+    def _censored_in(self, frame: pd.DataFrame) -> list[tuple[int, Censored, int]]:
+        """Each such encoder, between the positions of its variable and of its column."""
+        if not any(isinstance(encoder, Censored) for encoder in self._encoders.values()):
+            return []
+        modelled = enumerate(self._modelled_in(frame))
+        return [(j, encoder, at) for j, (encoder, at) in modelled if isinstance(encoder, Censored)]
+
     def encode_partial(self, frame: pd.DataFrame) -> Floats:
         """The values of conditions: rows that have only some of the columns, and only levels that may be sampled."""
         values = np.full((len(frame), len(self.variables)), np.nan)
@@ -136,10 +158,12 @@ class Schema:
         ]
         return pd.DataFrame(dict(enumerate(columns))).set_axis(self.header.labels, axis="columns")
 
-    def as_shown(self, values: Floats) -> Floats:
-        """Synthetic values, with NaN for each withheld one that `decode` shows as missing."""
+    def as_shown(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """Synthetic values, censored at any detection limits, and NaN for each that `decode` shows as missing."""
         shown = values.copy()
         for encoder, column in zip(self._encoders.values(), shown.T, strict=True):
+            if isinstance(encoder, Censored):
+                column[:] = encoder.as_reported(column, rng)
             if encoder.variable.withheld and not encoder.shows_other:
                 column[np.isin(column, np.take(encoder.variable.support, encoder.variable.withheld))] = np.nan
         return shown

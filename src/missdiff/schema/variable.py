@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
+# For each censored variable, each row's lowest and highest value, (2, rows), which are NaN where it is not censored.
+type Bounds = dict[int, Floats]
 
 
 @dataclass(frozen=True)

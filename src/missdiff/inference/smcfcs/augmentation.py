@@ -10,9 +10,10 @@ from missdiff.inference.smcfcs.description import describe
 from missdiff.inference.smcfcs.joint import CoefficientSet, Completion, JointModel
 from missdiff.inference.smcfcs.selection import select_joint_model
 from missdiff.masked.method import MaskedDiffusion
+from missdiff.missingness.tails import Tails
 from missdiff.nn.interface import TrainingTask
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.schema.variable import Flags, Floats
+from missdiff.schema.variable import Bounds, Flags, Floats
 from missdiff.transforms.decoder import Shifts
 
 SWEEPS_TO_FIT, CANDIDATES_TO_FIT = 12, 8
@@ -28,9 +29,16 @@ class Smcfcs:
     history: Floats  # of `imputed_moments`: (sweeps, 2, members, variables)
 
     @classmethod
-    def fit(cls, method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None = None) -> "Smcfcs | None":
+    def fit(
+        cls,
+        method: MaskedDiffusion,
+        task: TrainingTask,
+        stated: BoundFormula | None,
+        tails: Tails | None,
+        bounds: Bounds,
+    ) -> "Smcfcs | None":
         """From the networks' imputations on, draw coefficients given the imputations and the reverse, in turn."""
-        if (task.monitor.is_late() and not stated) or not (joint := select_joint_model(method, task, stated)):
+        if (task.monitor.is_late() and not stated) or not (joint := select_joint_model(method, task, stated, tails)):
             return None
         filled = method.fill(task.values, task.decoder, task.rng)
         missing, groups = np.isnan(task.values), []
@@ -39,7 +47,7 @@ class Smcfcs:
         for start in range(0, len(filled), size):
             members = slice(start, start + size)
             stage = task.monitor.stage(start / len(filled), min(members.stop / len(filled), 1))
-            completion = Completion(joint, filled[members], task.constraints, task.rng)
+            completion = Completion(joint, filled[members], task.constraints, task.rng, bounds)
             weights = None if task.people is None else task.weights[members]
             fitted = completion.draw_coefficients({}, missing, weights)
             for sweep in range(SWEEPS_TO_FIT):
@@ -47,7 +55,7 @@ class Smcfcs:
                     break
                 completion.sweep(fitted, missing, CANDIDATES_TO_FIT)
                 fitted = completion.draw_coefficients(fitted, missing, weights)
-                history[sweep, :, members] = imputed_moments(completion.filled, missing)
+                history[sweep, :, members] = imputed_moments(completion.filled, completion.unknown(missing))
                 stage.report(sweep / SWEEPS_TO_FIT)
             groups.append((members, fitted))
         return cls(joint, groups, stated, history[~np.isnan(history).all((1, 2, 3))])
@@ -62,10 +70,16 @@ class Smcfcs:
         return Account(sentences, traces=moment_traces(self.history, redrawn))
 
     def redraw(
-        self, filled: Floats, missing: Flags, constraints: Constraints, rng: np.random.Generator, shifts: Shifts | None
+        self,
+        filled: Floats,
+        missing: Flags,
+        constraints: Constraints,
+        rng: np.random.Generator,
+        shifts: Shifts | None,
+        bounds: Bounds,
     ) -> None:
         """Change the networks' imputations, in place, into draws under each member's coefficients."""
         for members, fitted in self.groups:
-            completion = Completion(self.joint, filled[members], constraints, rng)
+            completion = Completion(self.joint, filled[members], constraints, rng, bounds)
             for _ in range(SWEEPS_TO_DRAW):
                 completion.sweep(fitted, missing, CANDIDATES_TO_DRAW, shifts)

@@ -14,7 +14,7 @@ from missdiff.inference.smcfcs.regression import AnyRegression, Regression
 from missdiff.nn.distribution import Predictive, pick
 from missdiff.nn.interface import generator_from
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.schema.variable import Flags, Floats, Indices
+from missdiff.schema.variable import Bounds, Flags, Floats, Indices, Limits
 from missdiff.transforms.decoder import Shifts, shifted
 from missdiff.transforms.table import Transform
 
@@ -66,7 +66,15 @@ class JointModel:
 class Completion:
     """Some members' completed rows, of shape (members, rows, variables), which the sampler changes in place."""
 
-    def __init__(self, model: JointModel, filled: Floats, constraints: Constraints, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        model: JointModel,
+        filled: Floats,
+        constraints: Constraints,
+        rng: np.random.Generator,
+        bounds: Bounds | None = None,
+    ) -> None:
+        self.bounds = bounds or {}
         self.model, self.filled, self.constraints, self.rng = model, filled, constraints, rng
         self.expanded, self.generator = model.basis.expand(filled), generator_from(rng)
 
@@ -88,13 +96,20 @@ class Completion:
                 drawn[regression] = regression.fit(design, response, weights[:, rows], last.get(regression)).mode
         return drawn
 
+    def unknown(self, missing: Flags) -> Flags:
+        """The missing cells and the censored ones."""
+        unknown = missing.copy()
+        for variable, (low, _) in self.bounds.items():
+            unknown[:, variable] |= ~np.isnan(low)
+        return unknown
+
     def sweep(self, fitted: CoefficientSet, missing: Flags, candidates: int, shifts: Shifts | None = None) -> None:
         """Iterated sampling-importance-resampling: propose candidates from p(a | covariates), and pick among them and
         the current value in proportion to p(outcomes | a, covariates). That leaves the joint model invariant.
         """
-        basis = self.model.basis
+        basis, unknown = self.model.basis, self.unknown(missing)
         for own in self.model.redrawn:
-            variable, rows = own.variable, np.flatnonzero(missing[:, own.variable])
+            variable, rows = own.variable, np.flatnonzero(unknown[:, own.variable])
             if not len(rows):
                 continue
             # A variable that no outcome depends on has nothing to compete for, and takes a new draw.
@@ -110,9 +125,13 @@ class Completion:
                     np.take_along_axis(columns, picked[..., None], 0),
                 )
             kept = self.constraints.nearest(variable, self._without(variable, rows), options.ravel())
-            self.filled[:, rows, variable] = kept.reshape(options.shape[1:])
-            if not np.array_equal(kept, options.ravel()):
-                columns = basis.reading(variable, kept.reshape(options.shape), self.filled[:, rows])
+            kept = kept.reshape(options.shape)
+            if variable in self.bounds:
+                low, high = self.bounds[variable][:, rows]
+                kept = np.fmin(np.fmax(kept, low), high)
+            self.filled[:, rows, variable] = kept[0]
+            if not np.array_equal(kept, options):
+                columns = basis.reading(variable, kept, self.filled[:, rows])
             self.expanded[:, rows[:, None], np.flatnonzero(basis.reads[:, variable])] = np.nan_to_num(columns[0])
 
     def propose(
@@ -124,9 +143,14 @@ class Completion:
 
     def draw(self, variable: int, transform: Transform, predicted: Predictive, rows: Indices, count: int) -> Floats:
         """Draws that keep the rules: (count, members, rows)."""
-        is_free = self.constraints.is_free(variable)
+        is_free = self.constraints.is_free(variable) and variable not in self.bounds
         so_far = self.filled[0, :1] if is_free else self._without(variable, rows)
-        allowed = transform.within(self.constraints.limits(variable, so_far), 1 if is_free else len(self.filled), CPU)
+        limits = self.constraints.limits(variable, so_far)
+        if variable in self.bounds and limits.low is not None and limits.high is not None:
+            # Where the rules leave no value within the bounds, the bounds hold.
+            low, high = np.tile(self.bounds[variable][:, rows], len(self.filled))
+            limits = Limits(np.fmin(np.fmax(limits.low, low), high), np.fmin(np.fmax(limits.high, low), high))
+        allowed = transform.within(limits, 1 if is_free else len(self.filled), CPU)
         return allowed.draw(predicted, self.generator, count).numpy().swapaxes(0, 1)
 
     def choose(self, own: Own, fitted: CoefficientSet, rows: Indices, columns: Floats, count: int = 1) -> Indices:

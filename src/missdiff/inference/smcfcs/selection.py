@@ -8,29 +8,41 @@ import torch
 from missdiff.inference.ensemble import ROWS_TO_TRUST_THE_BOOTSTRAP, with_more_contrasts
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.basis import Basis, is_nominal
-from missdiff.inference.smcfcs.families import can_draw
+from missdiff.inference.smcfcs.families import can_draw, normal_on
 from missdiff.inference.smcfcs.joint import JointModel
 from missdiff.inference.smcfcs.search import find_outcomes
 from missdiff.inference.smcfcs.stated import stated_outcome
 from missdiff.inference.smcfcs.survival import find_survival
 from missdiff.inference.smcfcs.validation import validated
 from missdiff.masked.method import MaskedDiffusion
+from missdiff.missingness.tails import Tails
 from missdiff.nn.distribution import Predictive
 from missdiff.nn.interface import TrainingTask, cells_of
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats
 from missdiff.transforms.categorical import CategoricalTransform
 from missdiff.transforms.contrasts import count_scores
+from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform
 
 MOST_ROWS_TO_SEARCH = 3000
 FEWEST_AUXILIARY_EFFECTS, ROWS_PER_EFFECT_BESIDE_A_FORMULA = 10, 8
 
 
-def select_joint_model(method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None) -> JointModel | None:
+def select_joint_model(
+    method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None, tails: Tails | None
+) -> JointModel | None:
     """The regressions to redraw from, or None where the networks alone do as well."""
     missing = np.isnan(task.values)
-    incomplete = (missing & ~task.constraints.inapplicable(task.values)).any(0)
+    incomplete = (missing & ~task.constraints.inapplicable(task.values)).sum(0) > 0
+    transforms = list(task.transforms)
+    for feature in tails.censored if tails else ():
+        # The networks' transform has the shape of a single draw from the tail.
+        j, transform = feature.variable, transforms[feature.variable]
+        if isinstance(transform, NumericTransform) and (
+            normal := normal_on(feature.of, transform, task.values[~missing[:, j], j])
+        ):
+            transforms[j], incomplete[j] = normal.transform, True
     basis, most = Basis(task.transforms, task.values), task.plan.switches.most_smcfcs_effects
     if not incomplete.any() or (len(basis.as_values) > most and not stated):
         return None
@@ -40,7 +52,7 @@ def select_joint_model(method: MaskedDiffusion, task: TrainingTask, stated: Boun
     # The regressions have room for more contrasts than the factor model, and always have those of a category.
     ordered = [j for j in used if not is_nominal(task.transforms[j])]
     room = max(most - basis.main_effects(basis.as_values, used).shape[1], 0)
-    basis = Basis(with_more_contrasts(task.transforms, task.values, ordered, room), task.values, used)
+    basis = Basis(with_more_contrasts(transforms, task.values, ordered, room), task.values, used)
     # Neighbouring rows come from different members, so that no member's quirks pass for evidence.
     rows = np.arange(filled.shape[1])
     members = (rows + np.arange(min(len(filled), MOST_ROWS_TO_SEARCH // len(rows)))[:, None]) % len(filled)
@@ -52,7 +64,7 @@ def select_joint_model(method: MaskedDiffusion, task: TrainingTask, stated: Boun
     else:
         known = find_survival(basis, completions[0], ~missing)
     # As an outcome, a variable that must be redrawn would lose its point masses.
-    eligible = free & [j not in needed or can_draw(transform) for j, transform in enumerate(task.transforms)]
+    eligible = free & [j not in needed or can_draw(transform) for j, transform in enumerate(transforms)]
     basis, outcomes = find_outcomes(basis, completions, ~missing[rows], eligible, known)
     has_rows = (~missing).sum(0).min() > ROWS_TO_TRUST_THE_BOOTSTRAP * len(basis.as_values)
     # Without contrasts in its factor model, a network shrinks the differences between levels.

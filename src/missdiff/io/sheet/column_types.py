@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from missdiff.errors import MissDiffError
 from missdiff.io.source import ReadOptions
+from missdiff.schema.cells.bounds import find_censored, split_signs
 from missdiff.schema.cells.cell_types import (
     GAPS_AMONG_VALUES,
     USUAL_GAPS_AMONG_LABELS,
@@ -36,6 +37,7 @@ from missdiff.schema.cells.numbers import (
 from missdiff.schema.cells.texts import Distinct, end_to_end, factorize, in_groups, stray_error
 
 _MOST_DOUBTS = 5
+_CENSORED = "str"
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|dob)(?![a-z])")
 
 
@@ -46,7 +48,7 @@ class ColumnType:
     Attributes:
         gaps: The cells that are gaps.
         numbers: The spelling of its numbers, or None if it stays text.
-        dtype: The pandas type of its numbers.
+        dtype: The pandas type of its numbers. With detection limits it is text, in which they are spelled plainly.
         codes: Numbers that are gaps however they are spelled, each with the user's own spelling.
     """
 
@@ -101,10 +103,13 @@ def _read(column: ColumnType, names: Sequence[str], texts: pa.Array) -> pd.Serie
     def name_at(wrong: pa.Array) -> str:
         return names[int(pc.index(wrong.take(positions), True).as_py()) * len(names) // len(positions)]
 
-    plain = column.numbers.plain(texts)
+    signs, bare = split_signs(texts) if column.dtype == _CENSORED else (None, texts)
+    plain = column.numbers.plain(bare)
     if plain.null_count > texts.null_count:
         unread = pc.and_(plain.is_null(), texts.is_valid())
         raise stray_error(name_at(unread), "numbers", texts.filter(unread)[0].as_py())
+    if column.dtype == _CENSORED:
+        return pc.binary_join_element_wise(signs, plain, "").take(positions).to_pandas()
     if column.dtype == "float64":
         return plain.cast(pa.float64()).take(positions).to_pandas()
     try:
@@ -136,7 +141,9 @@ def infer_types(
         if gaps & set(options.not_missing):
             continue
         stays_text = name in as_text and name not in options.learned and options.columns.get(name) != "number"
-        numbers = None
+        if numbers := _find_censored(others, name, decimal, ambiguous, options):
+            of_values[name] = replace(_as_numbers(column, numbers, others, options, True), dtype=_CENSORED)
+            continue
         if not stays_text:
             numbers = _find_numbers(others, name, decimal, ambiguous, options)
         elif len(decimal_marks(others)) == 2 and others.match(".*[.,].*").any():
@@ -194,6 +201,15 @@ def _find_numbers(
     if kind and (not decimal_marks(texts) or same_number(texts) or texts.match(r".*[^-\d.,eE].*").any()):
         return None
     return find_numbers(texts, name, decimal, ambiguous)
+
+
+def _find_censored(
+    texts: Distinct, name: str, decimal: str | None, ambiguous: str, options: ReadOptions
+) -> NumberSpelling | None:
+    kind, learned = options.columns.get(name), options.learned.get(name)
+    if (learned and learned.is_text) or kind not in (None, "number"):
+        return None
+    return find_censored(texts, name, decimal, ambiguous, is_number=bool(learned or kind))
 
 
 def _as_numbers(

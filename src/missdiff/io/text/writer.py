@@ -20,6 +20,7 @@ from missdiff.io.exact import spelled
 from missdiff.io.source import Chunk, Source
 from missdiff.io.text.dialect import USUAL_DELIMITERS, Dialect
 from missdiff.io.text.reader import TextSource
+from missdiff.schema.cells.bounds import split_signs
 from missdiff.schema.cells.numbers import NumberSpelling
 from missdiff.schema.cells.texts import as_arrow
 from missdiff.schema.series import holds, numpy_dtype, without_categories
@@ -54,6 +55,10 @@ class _Style:
             values = column[observed].to_numpy(numpy_dtype(column.dtype))
             texts = np.full(len(column), None, object)
             texts[observed] = self.numbers.get(name, NumberSpelling()).spell(values)
+        elif name in self.numbers and holds(column) == "text":
+            signs, plain = split_signs(column)
+            numbers = as_arrow(self.numbers[name].spell(NumberSpelling().parse(plain)))
+            texts = pc.coalesce(pc.binary_join_element_wise(signs, numbers, ""), as_arrow(column))
         elif holds(without_categories(column)) in ("nested", "bytes", "time of day", "duration"):
             texts = spelled(column)
         else:

@@ -118,7 +118,7 @@ def find_numbers(texts: Texts, name: str, decimal: str | None = None, ambiguous:
         _refuse_strays(bare, name, has_unit=any(unit))
         return None
     # Doses such as 5 mg, 10 mg and 20 mg name the arms of a trial.
-    if any(unit) and not _are_measured(bare):
+    if any(unit) and not are_measured(bare):
         return None
     return _spelling(bare, unit, marks, name, decimal, ambiguous)
 
@@ -241,7 +241,7 @@ def _are_padded_measurements(cells: Distinct) -> bool:
     return False
 
 
-def _are_measured(numbers: Distinct) -> bool:
+def are_measured(numbers: Distinct) -> bool:
     return len(numbers) > 10 or bool(numbers.match(r".*\d[.,]\d.*").any())
 
 
@@ -249,7 +249,7 @@ def _refuse_strays(cells: Distinct, name: str, has_unit: bool) -> None:
     is_number = max((cells.match(number_pattern(mark)) for mark in ".,"), key=np.count_nonzero)
     numbers, strays = cells[is_number], cells[~is_number]
     # Answers such as 0, 1, 2, 3+ are labels, and so are "< 1 year" to "10+ years".
-    measured = len(numbers) > _FEW_READINGS if has_unit else _are_measured(numbers)
+    measured = len(numbers) > _FEW_READINGS if has_unit else are_measured(numbers)
     few = len(strays) <= max(min(5, len(numbers) / 2), len(numbers) / 20)
-    if measured and (few or (len(numbers) >= len(strays) and strays.match(r"[<>≤≥]=? ?[-0-9.,]+").all())):
+    if measured and few:
         raise stray_error(name, "numbers", strays[:1].texts()[0])
