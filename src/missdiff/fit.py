@@ -1,7 +1,7 @@
 """Everything that a fit learns, and the steps by which it is learned."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
@@ -21,6 +21,7 @@ from missdiff.host import isolated
 from missdiff.inference.ensemble import ensemble_transforms, fit_ensemble
 from missdiff.inference.formula import Formula
 from missdiff.inference.formula_values import BoundFormula
+from missdiff.inference.multilevel.study import find_centres, find_study
 from missdiff.inference.smcfcs.augmentation import Smcfcs
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.patterns import MissingnessModel
@@ -134,6 +135,7 @@ def learn(
     progress: Progress | None,
     members: int,
     formula: Formula | None,
+    by: Hashable = None,
 ) -> FittedState: ...
 def learn(
     table: Any,
@@ -142,8 +144,12 @@ def learn(
     progress: Progress | None = None,
     members: int = 1,
     formula: Formula | None = None,
+    by: Hashable = None,
 ) -> FittedTable:
-    """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own."""
+    """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own.
+
+    Where the rows form groups, or are imputed apart `by` a column, the members are chains of mixed regressions.
+    """
     started = time.perf_counter()
     frame, container = to_pandas(table)
     schema = Schema.infer(frame, settings.columns, settings.rare, settings.group)
@@ -178,6 +184,14 @@ def learn(
         deadline=None if settings.max_seconds is None else started + 0.93 * settings.max_seconds,
         progress=progress and (lambda done: progress("Learning", int(done * PROGRESS_TICKS), PROGRESS_TICKS)),
     )
+    if members > 1 and (centres := find_centres(schema, structure, values, settings, by)):
+        return learn(table, replace(settings, group=centres), rng, progress, members, formula, by)
+    if members > 1 and (study := find_study(frame, schema, settings, by)):
+        from missdiff.inference.multilevel.fitted import learn_study  # which extends FittedState
+
+        with isolated():
+            read = frame, container, schema, structure, values, bounds, stated
+            return replace(learn_study(study, *read, settings, members, monitor, rng), tails=tails)
     if grouping:
         trainer = Trainer(settings, device, monitor, rng)
         grouped = GroupedState.fit(frame, container, schema, structure, grouping, values, trainer)

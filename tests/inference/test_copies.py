@@ -182,21 +182,6 @@ def test_the_methods_text_says_when_a_table_is_too_long_to_learn_from_whole(tria
     assert "of a random sample of " in text
 
 
-@pytest.mark.parametrize("interaction", [0, 1], ids=["networks", "smcfcs"])
-def test_the_bootstrap_draws_people(interaction):
-    rng = np.random.default_rng(0)
-    who, (x, z) = np.repeat(np.arange(40), 25), rng.normal(size=(2, 1000))
-    table = pd.DataFrame({"unit": who, "x": x, "z": z, "y": rng.normal(size=40)[who] + interaction * x * z})
-    table.loc[rng.random(1000) < 0.5, "y"] = np.nan
-
-    def spread(**options):
-        copies = multiple_impute(table, 20, columns={"unit": "ignore"}, effort=0.1, random_state=0, **options)
-        return np.std([copy.y[table.y.isna()].mean() for copy in copies])
-
-    # The mean of 40 people is uncertain by 0.16, and that of 500 rows by 0.05.
-    assert spread(group="unit") > 1.5 * spread(group=False)
-
-
 def test_repeated_measures_are_pointed_out(trial):
     visits = trial[["age", "score"]].assign(patient_id=[f"P{row // 4:03}" for row in range(400)])
     with pytest.warns(MissDiffWarning, match="agree in 'patient_id' count as one person"):

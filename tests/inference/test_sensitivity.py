@@ -88,9 +88,26 @@ def test_a_shift_past_the_end_of_a_narrow_type_is_refused(trial):
     copies = multiple_impute(trial.astype({"age": "UInt8"}), 2, effort=0.1, random_state=0)
     assert copies.shifted("age", 100)[0].age.sum() == copies[0].age.sum() + 100 * trial.age.isna().sum()
     with pytest.raises(MissDiffError, match="its type cannot hold"):
-        copies.shifted("age", -60)
+        copies.shifted("age", 200)
 
 
 def test_a_small_shift_in_log_odds_changes_few_fills(trial, copies):
     changed = [(a != b) & b.notna() for a, b in zip(copies, copies.shifted("smoker", 0.05, level="yes"), strict=True)]
     assert 0 < sum(cells.sum().sum() for cells in changed) < 0.05 * len(copies) * trial.smoker.isna().sum() * 3
+
+
+def test_a_factor_multiplies_the_fills(trial, copies):
+    expected = copies[1].score * np.where(trial.score.isna(), 1.5, 1)
+    assert copies.shifted("score", 1.5, multiply=True)[1].score.tolist() == pytest.approx(expected.tolist())
+    found = copies.tipping_point(effect, "arm", "score", [0.5, 2], where=TREATED, multiply=True, null=0.55)
+    assert found.table.index.tolist() == [0.5, 1, 2] and found.table.estimate.is_monotonic_increasing
+
+
+@pytest.mark.parametrize(("rules", "ends"), [([], (0, 10)), (["score <= 12"], (0, 12))])
+def test_the_grid_and_the_fills_stay_within_the_possible_values(trial, rules, ends):
+    table = trial[["arm"]].assign(score=(7 + 3 * trial.score).clip(0, 10).round(1))
+    copies, seen = multiple_impute(table, 2, rules=rules, effort=0.05, random_state=0), []
+    found = copies.tipping_point(lambda t: seen.append(t.score) or effect(t), "arm", "score")
+    assert (np.min(seen), np.max(seen)) == pytest.approx(ends)
+    mean = stack(copies, "score")[:, table.score.isna()].mean()
+    assert mean + found.table.index[[0, -1]].to_numpy() == pytest.approx(ends)

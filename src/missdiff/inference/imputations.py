@@ -16,7 +16,9 @@ from missdiff.inference import fisher_z, model_comparison, pooling
 from missdiff.inference import methods_text as wording
 from missdiff.inference.account import Account
 from missdiff.inference.analyses import Analysis, Fit, Reader, analyse, read_result
-from missdiff.inference.delta_adjustment import Shift, TippingPoint, draw, find_tipping_point, move
+from missdiff.inference.delta_adjustment import Shift, TippingPoint, find_tipping_point, usual_deltas
+from missdiff.inference.departures import Departure, Fills
+from missdiff.inference.reference_based import ReferenceBased
 from missdiff.inference.steps import accounts_of
 from missdiff.rules.propagation.breaches import breach_notes
 from missdiff.schema.variable import Floats
@@ -29,13 +31,6 @@ if TYPE_CHECKING:
 
 MOST_COPIES = 1000
 MOST_CELLS = 500_000_000  # in all the copies together: 4 GB
-# What `tipping_point` tries by default, in standard deviations of a number or in two units of log-odds.
-USUAL_DELTAS = np.array([-3, -2, -1, -0.5, 0.5, 1, 2, 3])
-MOST_FIXED_EFFECTS, ROWS_PER_FIXED_EFFECT = 30, 20
-ROW_BY_ROW = (
-    "The bootstrap draws whole people, but a gap is filled from its own row alone. For repeated measures, "
-    "give one row per person with a column per visit."
-)
 
 
 def multiple_impute(
@@ -44,6 +39,7 @@ def multiple_impute(
     *,
     formula: str | None = None,
     family: str | None = None,
+    by: Hashable = None,
     random_state: Seed = None,
     progress: Progress | None = None,
     **options: Any,
@@ -51,7 +47,8 @@ def multiple_impute(
     """Make `m` completed copies of a table, which differ by as much as the gaps leave unknown.
 
     Each copy comes from a model of its own, trained on Bayesian-bootstrap weights. The copies thus carry the
-    uncertainty of the model as well as that of the cells, which `m` calls of `MissDiff.impute` do not.
+    uncertainty of the model as well as that of the cells, which `m` calls of `MissDiff.impute` do not. Where the rows
+    form groups, such as a clinic's patients or a patient's visits, the models are Bayesian mixed regressions.
 
     Args:
         table: Should hold every column of the later analysis, the outcome included.
@@ -59,10 +56,11 @@ def multiple_impute(
         formula: The analysis, as in "y ~ age * C(arm)" or "Surv(time, event) ~ bs(age, df=4)". The imputations are
             then compatible with it. Without one, a search looks for the terms that they need.
         family: The formula's model: "linear", "logistic", "poisson" or "cox". By default, what suits its outcome.
+        by: A column, such as a trial's arm, within whose levels the rows are imputed apart.
         random_state: The same seed gives the same copies. Without one, a seed is drawn and kept in `Copies.seed`.
         progress: As for `MissDiff`.
-        options: `columns`, `rules`, `find_rules`, `not_applicable`, `group`, `effort`, `max_seconds` and `device`, as
-            for `MissDiff`.
+        options: `columns`, `rules`, `find_rules`, `not_applicable`, `group`, `time`, `effort`, `max_seconds` and
+            `device`, as for `MissDiff`.
     """
     check_count("m", m, least=2)
     known = [option.name for option in fields(Settings)]
@@ -78,7 +76,6 @@ def multiple_impute(
     if settings.method != "unmask":
         raise MissDiffError('Multiple imputation needs method="unmask", whose draws are true conditional ones.')
     frame = to_pandas(table)[0].copy()
-    settings = _with_fixed_effects(settings, frame)
     if m > MOST_COPIES or m * frame.size > MOST_CELLS:
         raise MissDiffError(
             f"{m:,} copies of {frame.size:,} cells are past the limit of {MOST_COPIES:,} copies or "
@@ -91,33 +88,24 @@ def multiple_impute(
     from missdiff.fit import learn
     from missdiff.inference.formula import Formula
     from missdiff.inference.formula_values import with_its_categories
+    from missdiff.inference.multilevel.stated import with_its_groups
 
     if stated := None if formula is None else Formula.parse(formula, frame.columns, family):
-        settings = with_its_categories(settings, stated, frame)
-    learned = learn(table, settings, rng, progress, members=m, formula=stated)
-    values, draw_seed = learned.values_of(frame), int(rng.integers(2**63))
-    drawn, schema, structure = draw(learned, values, draw_seed), learned.schema, learned.structure
+        settings = with_its_groups(with_its_categories(settings, stated, frame), stated, frame)
+    learned = learn(table, settings, rng, progress, members=m, formula=stated, by=by)
+    values, schema, structure = learned.values_of(frame), learned.schema, learned.structure
+    fills = Fills.at_random(learned, values, int(rng.integers(2**63)))
+    drawn = fills.drawn
     notices.tell(
         [
             *learned.notices,
             *notices.about_imputations(frame, values, drawn[0], schema, structure),
             *breach_notes(structure, schema, values, drawn[0]),
             *schema.people_notes() * (settings.group is None),
-            *[ROW_BY_ROW] * learned.by_person,
         ]
     )
-    options |= {"formula": formula, "family": family}
-    return Copies(seed, settings, learned, frame, values, draw_seed, drawn, drawn, _options=options)
-
-
-def _with_fixed_effects(settings: Settings, frame: pd.DataFrame) -> Settings:
-    """A few large groups, such as clinics, become a category. Given that, their rows are independent."""
-    group = settings.group
-    if group is None or group is False or list(frame.columns).count(group) != 1:
-        return settings
-    if frame[group].nunique() > min(MOST_FIXED_EFFECTS, len(frame) / ROWS_PER_FIXED_EFFECT):
-        return settings
-    return replace(settings, group=False, columns={group: "category", **(settings.columns or {})})
+    options |= {"formula": formula, "family": family, "by": by}
+    return Copies(seed, settings, learned, frame, values, fills, _options=options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,15 +117,12 @@ class Copies(Sequence[Any]):
     _learned: "FittedState"
     _frame: pd.DataFrame
     _values: Floats
-    _draw_seed: int
-    _drawn: Floats  # (copies, rows, variables), before any number is shifted
-    _filled: Floats
-    _shifts: tuple[Shift, ...] = ()
+    _fills: Fills
     _options: Mapping[str, Any] = field(default_factory=dict)  # of `multiple_impute`, as they were given
     _done: set[str] = field(default_factory=set, init=False)  # what the methods text may say of the analyses
 
     def __len__(self) -> int:
-        return len(self._filled)
+        return len(self._fills.filled)
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
@@ -148,7 +133,7 @@ class Copies(Sequence[Any]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
-        return self._container.restore(self._completed(self._filled[index]))
+        return self._container.restore(self._completed(self._fills.filled[index]))
 
     def __repr__(self) -> str:
         return f"<{len(self)} completed copies of {len(self._frame):,} rows and {self._frame.shape[1]:,} columns>"
@@ -228,46 +213,84 @@ class Copies(Sequence[Any]):
         self._done.add("correlations")
         return pooled
 
-    def shifted(self, column: Hashable, delta: float, *, level: Any = None, where: Any = None) -> "Copies":
+    def reference_based(
+        self,
+        assumption: str,
+        *,
+        arm: Hashable,
+        reference: Any,
+        outcome: Any = None,
+        covariates: Any = None,
+        where: Any = None,
+    ) -> "Copies":
+        """The same copies if a trial's dropouts fare like the reference arm after their last observed visit.
+
+        Args:
+            assumption: "jump" to reference, "copy" reference, or copy its "increments".
+            arm: The column of the arms, of which `reference` is one.
+            outcome: A column or, in a wide table, a list of its visits in order. By default it is found.
+            covariates: A list of the baseline columns to adjust for. By default they are found.
+            where: Only these patients, as for `shifted`.
+        """
+        state = self._learned, self._values, self._fills.drawn, self._fills.departures
+        return self._with(ReferenceBased.read(*state, assumption, arm, reference, outcome, covariates, where))
+
+    def shifted(
+        self,
+        column: Any,
+        delta: float,
+        *,
+        level: Any = None,
+        where: Any = None,
+        multiply: bool = False,
+        carry: bool = False,
+    ) -> "Copies":
         """The same copies if a column's gaps are not at random, with no new training. Shifts can be chained.
 
         Args:
-            column: Whose fills to shift.
+            column: Whose fills to shift, or a list of columns.
             delta: What is added to each fill of a number (days for a date), or to the log-odds of `level`.
             level: For a category, the label that becomes likelier as delta rises.
             where: Only rows that are observed to be in a group: `{"arm": "treated"}`, or True or False for each row.
+            multiply: Take delta as a factor.
+            carry: Let a shifted fill move the patient's later fills too, as far as later visits follow earlier ones.
         """
-        return self._with(Shift.read(self._learned, self._values, column, delta, level, where))
+        return self._with(Shift.read(self._learned, self._values, column, delta, level, where, multiply, carry))
 
     def tipping_point(
         self,
         analysis: Analysis,
         term: Hashable,
-        column: Hashable,
+        column: Any,
         deltas: Iterable[float] | None = None,
         *,
         level: Any = None,
         where: Any = None,
+        multiply: bool = False,
+        carry: bool = False,
         null: float | None = None,
         **options: Any,
     ) -> TippingPoint:
         """Find the smallest shift of `column` that changes whether the interval of `term` excludes `null`.
 
-        By default the `deltas` reach three standard deviations of a number each way, or 6 in log-odds.
-        `level` and `where` are as for `shifted`, and the `options` go to `pool`. `null` is 0, or 1 for a ratio.
+        By default the `deltas` reach three standard deviations of a number each way, or a factor of 2.8, as far as its
+        possible values allow; or 6 in log-odds. `level`, `where`, `multiply` and `carry` are as for `shifted`, and the
+        `options` go to `pool`. `null` is 0, or 1 for a ratio.
         """
-        shift = Shift.read(self._learned, self._values, column, 0.0, level, where)
+        how, neutral = (level, where, multiply, carry), float(bool(multiply))
+        shift = Shift.read(self._learned, self._values, column, neutral, *how)[-1]
         if deltas is None:
-            deltas = USUAL_DELTAS * (np.nanstd(self._values[:, shift.variable]) / shift.unit if level is None else 2)
+            deltas = usual_deltas(self._learned, self._values, self._fills.filled, shift)
 
         def pooled_at(delta: float) -> pd.Series:
-            pooled = self.shifted(column, delta, level=level, where=where).pool(analysis, **options)
+            pooled = self._with(Shift.read(self._learned, self._values, column, delta, *how)).pool(analysis, **options)
             found = _terms_named([term], pooled.index)
             if len(found) > 1:
                 raise MissDiffError(f"{term!r} stands for several terms. Name one, such as {found[0]!r}.")
             return pooled.loc[found[0]]
 
-        return find_tipping_point(pooled_at, deltas, float(bool(options.get("exponentiate"))) if null is None else null)
+        null = float(bool(options.get("exponentiate"))) if null is None else null
+        return find_tipping_point(pooled_at, deltas, null, neutral)
 
     def long(self, *, original: bool = True) -> Any:
         """All the copies in one table, as R's `mice::as.mids` reads it.
@@ -304,7 +327,7 @@ class Copies(Sequence[Any]):
         return report_on_copies(self, analysis, options, title, second_fit)
 
     def _accounts(self) -> list[Account]:
-        return accounts_of(self._learned, self._shifts)
+        return accounts_of(self._learned, self._fills.departures)
 
     def _record(self, fits: Sequence[Fit], allow_dropped_rows: bool, *done: str) -> None:
         self._done.update(done)
@@ -312,7 +335,7 @@ class Copies(Sequence[Any]):
             self._done.add("dropped")
 
     def _frames(self) -> Iterator[pd.DataFrame]:
-        return map(self._completed, self._filled)
+        return map(self._completed, self._fills.filled)
 
     def _completed(self, filled: Floats) -> pd.DataFrame:
         return self._learned.completed(self._measured, self._values, filled)
@@ -331,14 +354,8 @@ class Copies(Sequence[Any]):
     def _analyse(self, analysis: Analysis, allow_dropped_rows: bool, read: Reader = read_result) -> list[Fit]:
         return analyse(analysis, self._frames(), self._container, allow_dropped_rows, read)
 
-    def _with(self, added: Shift) -> "Copies":
-        shifts, drawn = (*self._shifts, added), self._drawn
-        if added.level is not None:
-            drawn = draw(self._learned, self._values, self._draw_seed, [s for s in shifts if s.level is not None])
-        filled = drawn
-        for shift in (shift for shift in shifts if shift.level is None):
-            filled = move(self._learned, filled, self._draw_seed, shift)
-        return replace(self, _drawn=drawn, _filled=filled, _shifts=shifts)
+    def _with(self, added: Sequence[Departure]) -> "Copies":
+        return replace(self, _fills=self._fills.departing(self._learned, self._values, added))
 
 
 def _df_of(fits: Sequence[Fit], given: float | None) -> float | None:

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from missdiff.inference.account import Account
-from missdiff.inference.delta_adjustment import Shift
+from missdiff.inference.departures import Departure
 from missdiff.wording import counted
 
 if TYPE_CHECKING:
     from missdiff.fit import FittedState
 
 
-def accounts_of(learned: "FittedState", shifts: Sequence[Shift]) -> list[Account]:
+def accounts_of(learned: "FittedState", departures: Sequence[Departure]) -> list[Account]:
+    from missdiff.inference.multilevel.fitted import FittedStudy  # loads PyTorch
+
     return [
-        _networks(learned),
+        learned.account() if isinstance(learned, FittedStudy) else _networks(learned),
         _tails(learned),
         learned.smcfcs.account() if learned.smcfcs else Account(),
-        Account(departures=[f"{shift.subject} were shifted by {shift.delta:+g}" for shift in shifts]),
+        Account(departures=[departure.clause for departure in departures]),
     ]
 
 

@@ -8,8 +8,8 @@ import torch
 
 from missdiff.inference.multilevel.families import Counts, Fitted, Survival
 from missdiff.inference.multilevel.mixed import MixedRegression, Response, group_products
-from missdiff.inference.multilevel.state import MEAN, OWN, WITHIN, FeatureSet, State
-from missdiff.inference.multilevel.targets import Target
+from missdiff.inference.multilevel.state import MEAN, OWN, WITHIN, State
+from missdiff.inference.multilevel.targets import Specifier, Target
 from missdiff.nn.interface import generator_from
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats, Indices, Limits
@@ -24,11 +24,12 @@ CANDIDATES = 12
 class Chains:
     """Some members' chains in one stratum. Between runs they keep only their values and their regressions."""
 
-    def __init__(self, features: FeatureSet, start: Floats, missing: Flags, members: int) -> None:
-        self.features, self.layout, self.missing = features, features.layout, missing
-        self.values = start[:, None].repeat(members, 1)
+    def __init__(self, specifier: Specifier, members: int) -> None:
+        self.features, self.layout = specifier.features, specifier.layout
+        self.missing, self.bounds = specifier.missing, specifier.bounds
+        self.values = specifier.start[:, None].repeat(members, 1)
         self.regressions: dict[Target, list[MixedRegression]] = {}
-        self.undrawn = missing.copy()
+        self.undrawn = self.missing & ~specifier.observed
 
     def branch(self) -> "Chains":
         other = copy.copy(self)
@@ -50,7 +51,7 @@ class Sweeper:
             self._fit(target)
             rows, starts = self._rows_to_draw(target)
             known = None if self.constraints.is_free(target.variable) else self._known(unknown, rows)
-            limits = self._limits(target, known, starts, len(rows))
+            limits = self._censored(self._limits(target, known, starts, len(rows)), target, rows[starts])
             for outcome in target.weighed_by:
                 self._fit(outcome)
             drawn = self._propose(target, limits, CANDIDATES if target.weighed_by else 1, shifts)
@@ -87,6 +88,17 @@ class Sweeper:
             return limits
         broken = np.add.reduceat(~limits.allowed, firsts, dtype=int)
         return Limits(allowed=broken == broken.min(1, keepdims=True), likelihood=limits.likelihood)
+
+    def _censored(self, limits: Limits, target: Target, rows: Indices) -> Limits:
+        """Narrowed to a censored cell's bounds, which prevail."""
+        if target.variable not in self.chains.bounds or limits.low is None or limits.high is None:
+            return limits
+        first, last = np.tile(self.chains.bounds[target.variable][:, rows], self._limited_members(target))
+        return Limits(*(np.fmin(np.fmax(end, first), last) for end in (limits.low, limits.high)))
+
+    def _limited_members(self, target: Target) -> int:
+        """How many have limits of their own."""
+        return 1 if self.constraints.is_free(target.variable) else int(self.state.values.shape[1])
 
     def _fit(self, target: Target) -> None:
         members, family = self.state.values.shape[1], target.family
@@ -126,7 +138,7 @@ class Sweeper:
         assert not isinstance(family, Survival)
         if isinstance(family, Counts):
             return family.draw(fits[0], columns, count, self.rng)
-        members = 1 if self.constraints.is_free(target.variable) else self.state.values.shape[1]
+        members = self._limited_members(target)
         predicted = shifted(family.predictive(fits, columns), target.variable, shifts)
         drawn: Floats = family.transform.within(limits, members, CPU).draw(predicted, self.generator, count).numpy()
         return drawn.swapaxes(0, 1)

@@ -19,7 +19,7 @@ from missdiff.nn.training import Monitor
 from missdiff.notices import about_the_table
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
-from missdiff.schema.variable import Floats
+from missdiff.schema.variable import Bounds, Floats
 from missdiff.settings import Settings
 from missdiff.transforms.decoder import Shifts
 from missdiff.transforms.table import fit_transforms
@@ -36,7 +36,8 @@ class FittedStudy(FittedState):
     sampler: Sampler
 
     def fill(self, values: Floats, rng: np.random.Generator, shifts: Shifts | None = None) -> Floats:
-        return np.where(np.isnan(values), self.sampler.draw(self.imputing_constraints, rng, shifts), values)
+        unknown = np.isnan(values) | self.sampler.censored
+        return np.where(unknown, self.sampler.draw(self.imputing_constraints, rng, shifts), values)
 
     def account(self) -> Account:
         return account_of(self.study, self.sampler, self.structure)
@@ -48,28 +49,38 @@ def learn_study(
     container: Container,
     schema: Schema,
     structure: Structure,
+    values: Floats,
+    bounds: Bounds,
     stated: BoundFormula | None,
     settings: Settings,
     members: int,
     monitor: Monitor,
     rng: np.random.Generator,
 ) -> FittedStudy:
-    given = schema.encode(frame)
-    values, missing = (
-        structure.extend(study.with_shared_values(given)),
-        np.isnan(given) & ~structure.inapplicable(given),
-    )
+    """`values` has a first draw in each cell that lies beyond a detection limit, and so has `bounds`."""
+    given, structure = values[:, : len(schema.variables)], _without_found_auxiliaries(structure, schema)
+    values = structure.extend(study.with_shared_values(given))
+    missing = np.isnan(given) & ~structure.inapplicable(given)
     copied = np.flatnonzero((missing & ~np.isnan(values[:, : given.shape[1]])).any(0))
     study = replace(study.with_constant_flags(structure), copied=tuple(copied.tolist()))
     check_strata(study, values, schema, structure)
     transforms = fit_transforms(structure.variables, study.once_per_group(values), None, 0, rng)
     outcome = stated_outcome(stated, study.key, schema, values, transforms) if stated else None
-    sampler = Sampler(study, values, structure, transforms, outcome, rng)
+    sampler = Sampler(study, values, bounds, structure, transforms, outcome, rng)
     # A multiple imputation reads nothing of its method but the transforms.
     parts = container, schema, structure, transforms, transforms, cast("Method", sampler), None
     gaps = int(missing.sum())
-    learned = FittedStudy(*parts, rows=len(frame), gaps=gaps, training_rows=len(frame), study=study, sampler=sampler)
+    learned = FittedStudy(
+        *parts, rows=len(frame), gaps=gaps, training_rows=len(frame), bounds=bounds, study=study, sampler=sampler
+    )
     sampler.burn_in(members, learned.imputing_constraints, settings.effort, monitor, rng)
     monitor.report(1)
     notices = [*about_the_table(frame, schema, structure), *notices_of(study, sampler, schema)]
     return replace(learned, notices=tuple(notices), by_person=study.groups is not None)
+
+
+def _without_found_auxiliaries(structure: Structure, schema: Schema) -> Structure:
+    """They sharpen what a network would blur. Drawn first, they would take a variable's draw from its regression."""
+    guides = [rule for rule in structure.auxiliaries.values() if not rule.binds]
+    found = [rule for rule in structure.found if rule not in guides]
+    return Structure(schema, structure.declared, found, structure.blanks, structure.warnings)

@@ -41,7 +41,8 @@ class Study:
         for j in self.constant:
             assert self.groups is not None
             known = np.full(self.groups.max() + 1, np.nan)
-            np.fmax.at(known, self.groups, values[:, j])
+            seen = ~np.isnan(values[:, j])
+            known[self.groups[seen]] = values[seen, j]
             shared[:, j] = known[self.groups]
         return shared
 

@@ -16,7 +16,7 @@ from missdiff.inference.multilevel.targets import Specifier, Target
 from missdiff.nn.training import Monitor
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.rules.structure import Structure
-from missdiff.schema.variable import Floats
+from missdiff.schema.variable import Bounds, Floats
 from missdiff.transforms.categorical import CategoricalTransform
 from missdiff.transforms.decoder import Shifts
 from missdiff.transforms.table import Transform
@@ -59,6 +59,7 @@ class Sampler:
         self,
         study: Study,
         values: Floats,
+        bounds: Bounds,
         structure: Structure,
         transforms: Sequence[Transform],
         stated: Outcome | None,
@@ -68,10 +69,13 @@ class Sampler:
         transforms = list(map(with_heavy_point_masses, transforms))
         self.scales = choose_scales(transforms, values)
         self.strata = [
-            Stratum.of(Specifier(study, layout, values, structure, transforms, self.scales, stated, rng))
+            Stratum.of(Specifier(study, layout, values, bounds, structure, transforms, self.scales, stated, rng))
             for layout in map(study.layout, study.strata(values))
         ]
-        self._missing = np.isnan(values) & ~structure.inapplicable(values)
+        self.censored = np.zeros(values.shape, bool)
+        for j, ends in bounds.items():
+            self.censored[:, j] = ~np.isnan(ends[0])
+        self._missing = self.censored | (np.isnan(values) & ~structure.inapplicable(values))
         self._batches: list[list[Chains]] = []
         self.history = np.empty((0, 2, 0, values.shape[1]))
 
@@ -85,7 +89,7 @@ class Sampler:
         for size, span in zip(
             map(len, np.array_split(range(members), count)), pairwise(np.linspace(0, 1, count + 1)), strict=True
         ):
-            batch = [Chains(s.specifier.features, s.specifier.start, s.specifier.missing, size) for s in self.strata]
+            batch = [Chains(stratum.specifier, size) for stratum in self.strata]
             sweepers, stage = [Sweeper(chains, constraints, rng) for chains in batch], monitor.stage(*span)
             history: list[Floats] = []
             while len(history) < sweeps:

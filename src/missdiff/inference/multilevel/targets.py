@@ -20,7 +20,7 @@ from missdiff.inference.multilevel.outcome import Outcome
 from missdiff.inference.multilevel.search import Candidates, find_outcomes
 from missdiff.inference.multilevel.state import MEAN, OWN, WITHIN, FeatureSet, State
 from missdiff.rules.structure import Structure
-from missdiff.schema.variable import Flags, Floats, Indices
+from missdiff.schema.variable import Bounds, Flags, Floats, Indices
 from missdiff.transforms.table import Transform
 
 MOST_PREDICTORS = 40
@@ -63,6 +63,7 @@ class Specifier:
         study: Study,
         layout: Layout,
         values: Floats,
+        bounds: Bounds,
         structure: Structure,
         transforms: Sequence[Transform],
         scales: Sequence[Scale],
@@ -75,6 +76,12 @@ class Specifier:
         self.observed: Flags = ~np.isnan(arranged)
         inapplicable = structure.inapplicable(arranged.T).T
         self.missing: Flags = ~self.observed & ~inapplicable
+        # A censored value is learned from like an observed one, and is drawn again within its bounds.
+        self.bounds = {j: np.where(layout.real, ends[:, layout.source], np.nan) for j, ends in bounds.items()}
+        for j, ends in self.bounds.items():
+            if layout.starts is not None and j in study.constant:
+                ends[:] = np.fmax.reduceat(ends, layout.starts, 1)[:, layout.group_of]
+            self.missing[j] |= ~np.isnan(ends[0])
         # Chains start from values drawn at random from the whole column.
         self.start = arranged
         for column, seen, pool in zip(arranged, self.observed, values.T, strict=True):
@@ -85,7 +92,11 @@ class Specifier:
         # A gate's flag says nothing that its filter does not, unless the blank is itself the answer.
         flags = dict(enumerate(structure.gates, len(values.T) - len(structure.gates)))
         self.flags = set(flags)
-        shown = [j for j in range(len(transforms)) if j != study.key_variable and (j not in flags or flags[j].blanks)]
+        shown = [
+            j
+            for j in range(len(transforms))
+            if j not in (study.key_variable, *structure.auxiliaries) and (j not in flags or flags[j].blanks)
+        ]
         self.mains = {j: main_effects(j, transforms[j], scales[j], values[:, j]) for j in shown}
         curves = time_curves(layout)
         self.curves = fixed_block(curves)
@@ -163,7 +174,8 @@ class Specifier:
 
         def key(target: Target) -> tuple[bool, int, bool, int, int]:
             j = target.variable
-            return j in self.flags, late.get(j, 0), not target.is_constant, target.rows[0], order.index(j)
+            stage = -1 if j in self.structure.auxiliaries else late.get(j, 0)
+            return j in self.flags, stage, not target.is_constant, target.rows[0], order.index(j)
 
         return sorted(targets, key=key)
 
@@ -281,6 +293,8 @@ class Specifier:
 
     def _tied(self, variable: int) -> Collection[int]:
         """One other member of each exact rule, with which the regression would only repeat the last draw."""
+        if auxiliary := self.structure.auxiliaries.get(variable):
+            return auxiliary.inputs
         together = (self.missing & self.missing[variable]).sum(1)
         exact = (rule.members for rule in self.structure.rules if rule.determines and variable in rule.members)
         others = ([j for j in members if j != variable] for members in exact)

@@ -17,7 +17,7 @@ NOTABLE_SHARE_OF_ABSENT_VISITS = 0.02
 
 def account_of(study: Study, sampler: Sampler, structure: Structure) -> Account:
     names = [variable.name for variable in structure.variables]
-    width, sweeps = len(names) - len(structure.gates), len(sampler.history) + 1
+    width, sweeps = len(names) - len(structure.gates) - len(structure.auxiliaries), len(sampler.history) + 1
     targets = [
         (target, stratum.specifier.layout)
         for stratum in sampler.strata
@@ -73,6 +73,11 @@ def account_of(study: Study, sampler: Sampler, structure: Structure) -> Account:
         sentence(
             "Counts of {} were drawn from a negative binomial regression",
             (family.variable for family in families if isinstance(family, Counts)),
+        ),
+        sentence(
+            "Censored values of {} were drawn again within their limits at each iteration, so that the censored "
+            "normal model gave only their starting values",
+            np.flatnonzero(sampler.censored.any(0)),
         ),
         f"The imputation model included {' and '.join(dict.fromkeys(held))}" * bool(held),
         f"Draws were weighted to be compatible with {' and with '.join(dict.fromkeys(weighing))}" * bool(weighing),
