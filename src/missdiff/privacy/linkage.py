@@ -173,10 +173,13 @@ def link(traits: Indices) -> Indices:
     for pattern, has_pattern in _patterns(observed):
         # The rows of this pattern, and the fuller ones that are linked already, grouped by the pattern's columns.
         rows = np.flatnonzero(observed[pattern].all(0) & (has_pattern | (people >= 0)))
-        groups = pd.Series(people[rows]).where(people[rows] >= 0).groupby(row_codes(traits[pattern][:, rows]))
-        fitting, known_person = groups.transform("nunique").to_numpy(), groups.transform("max").to_numpy()
-        new_person = people.max() + 1 + groups.ngroup().to_numpy()
-        people[has_pattern] = np.select([fitting == 0, fitting == 1], [new_person, known_person], -1)[has_pattern[rows]]
+        groups, known, own = row_codes(traits[np.ix_(pattern, rows)]), people[rows], has_pattern[rows]
+        lowest, highest = np.full(len(rows), len(people) * MOST_PATTERNS), np.full(len(rows), -1)
+        np.minimum.at(lowest, groups[known >= 0], known[known >= 0])
+        np.maximum.at(highest, groups, known)
+        groups = groups[own]
+        fitting = np.where(lowest[groups] == highest[groups], highest[groups], -1)
+        people[has_pattern] = np.where(highest[groups] < 0, people.max() + 1 + groups, fitting)
     # What far more rows share than is usual is a default, such as all zeros, and no one person's.
     sizes = np.bincount(people + 1)
     alone = (people < 0) | (sizes[people + 1] > max(len(people) / FEWEST_PEOPLE, 5 * np.median(sizes)))
@@ -195,10 +198,13 @@ def _patterns(observed: Flags) -> Iterator[tuple[Flags, Flags]]:
 
 def row_codes(ranks: Indices) -> Indices:
     """A code for each row that is equal where all the columns are."""
-    codes = np.zeros(ranks.shape[1], np.intp)
+    codes, room = np.zeros(ranks.shape[1], np.intp), 1
     for column in ranks:
-        codes = pd.factorize(codes * (column.max(initial=0) + 2) + column)[0]
-    return codes
+        levels = int(column.max(initial=0)) + 2
+        if room * levels >= 2**62:
+            codes, room = pd.factorize(codes)[0], len(codes)
+        codes, room = codes * levels + column + 1, room * levels
+    return np.asarray(pd.factorize(codes)[0])
 
 
 def _tie_rate(ranks: Indices) -> float:
