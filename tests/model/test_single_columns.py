@@ -52,6 +52,14 @@ def test_a_point_mass_is_not_drawn_from_the_other_values_too():
     assert (redrawn(column) == 7).mean() == pytest.approx((column == 7).mean(), abs=0.01)
 
 
+def test_a_round_value_is_a_point_mass_only_if_rounding_does_not_explain_it():
+    rng = np.random.default_rng(0)
+    column = some(rng, 0.1, 7.0, np.floor((rng.normal(7, 1.2, 600) * 16).round() * 6.25 + 0.5) / 100)
+    masses = fit_number(Variable("x", "number", step=0.01), column, None, 5, 100).point_masses
+    assert 7.0 in masses
+    assert len(masses) <= 2  # of some fifty values on five rows or more
+
+
 def test_a_smooth_column_gets_few_knots_and_an_empty_stretch_stays_empty():
     column = np.random.default_rng(0).gamma(3, size=5000)
     assert len(fit_number(Variable("x", "number"), column, None, 5, 100).knots) < 30
@@ -61,7 +69,7 @@ def test_a_smooth_column_gets_few_knots_and_an_empty_stretch_stays_empty():
 
 def test_a_barely_trained_model_still_gives_each_value_its_share(tmp_path):
     rng = np.random.default_rng(0)
-    ill, fraud = rng.normal(size=900), np.arange(900) < 18
+    ill, fraud = rng.normal(size=3000), np.arange(3000) < 60
     visits = rng.poisson(rng.gamma(1.3, 4 * np.exp(0.6 * ill)))
     table = pd.DataFrame({"visits": visits, "risk": ill + 3 * fraud, "fraud": fraud, "grade": np.digitize(ill, [1, 2])})
     MissDiff(effort=0.05, random_state=0).fit(table).save(tmp_path / "model")

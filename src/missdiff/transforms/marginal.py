@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
 from missdiff.transforms.knots import candidate_knots, significant_knots, with_detail
 from missdiff.transforms.numeric import NumericTransform, exact_values, holds_one_value
-from missdiff.transforms.rounding import Rounding
+from missdiff.transforms.rounding import MOST_HOLDERS, Rounding
 
 ROWS_PER_KNOT = 5
 NEIGHBOURS = 6
@@ -99,15 +99,19 @@ def _plausible_range(ordered: Floats, step: float) -> tuple[float, float]:
 
 
 def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
-    """Values that more rows hold than a smooth distribution, rounded to the step, would put there."""
+    """Values that more rows hold than a smooth distribution, rounded as the column is, would put there."""
     window = min(2 * NEIGHBOURS + 1, len(values))
     is_tie = np.zeros(len(values), bool)
     candidates = np.flatnonzero(counts >= ROWS_PER_KNOT)
-    if window < 2:
+    if window < 2 or not len(candidates):
         return is_tie
     start = np.clip(candidates - NEIGHBOURS, 0, len(values) - window)
-    occupied = step * (window - 1) / (values[start + window - 1] - values[start])
-    expected = np.median(sliding_window_view(counts, window)[start], axis=1) * occupied
+    around = sliding_window_view(counts, window)[start]
+    usual, per_unit = np.median(around, axis=1), (window - 1) / (values[start + window - 1] - values[start])
+    # A round value collects the rows of a wider interval.
+    rounding = Rounding.fit(values, counts.clip(max=MOST_HOLDERS), step, exact=np.empty(0))
+    widths, typical = rounding.widths(values, step)[candidates], around.clip(max=3 * usual[:, None]).mean(1)
+    expected = per_unit * np.maximum(usual * step, typical * widths * (widths > step))
     ties = candidates[
         counts[candidates] > np.minimum(1.5 * expected + 4 * np.sqrt(expected), DOMINANT_SHARE * counts.sum())
     ]

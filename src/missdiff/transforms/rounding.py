@@ -61,19 +61,15 @@ class Rounding:
         if len(kept) < FEWEST_HOLDERS:
             return cls()
         values, holders = values[kept], holders[kept]
-        resolution = step or RELATIVE_RESOLUTION * np.abs(values).max()
-        grids = _candidates(resolution, np.ptp(np.quantile(np.r_[values, exact], [0.1, 0.9])) / 4)
-        steps, offsets = grids.T[..., None]
-        nearest = snap((np.rint((values - offsets) / steps) * steps + offsets) * HALF_UP, step)
-        is_hit, is_open = np.abs(nearest - values) < resolution / 2, ~np.isin(nearest, exact)
-        # Row 0 stands for no rounding.
-        ones = np.ones(len(values))
-        evidence = _Evidence(np.vstack([ones, is_hit * steps / resolution]), np.vstack([ones, is_open]), holders)
+        spread = np.ptp(np.quantile(np.r_[values, exact], [0.1, 0.9]))
+        grids = _candidates(_resolution(values, step), spread / 4)
+        nearest, ratios = _on_grids(values, grids, step)
+        evidence = _Evidence(ratios, 1.0 - np.isin(nearest, exact), holders)
         if not (chosen := evidence._replace(holders=holders.clip(max=MOST_HOLDERS)).select()):
             return cls()
         evidence, grids = evidence.of_grids(chosen), grids[np.subtract(chosen, 1)]
         coarseness, pooled = np.r_[0, grids[:, 0]], evidence.shares()
-        orders, shares = np.floor(np.log10(np.abs(values).clip(1e-12))).astype(int), []
+        orders, shares = _orders(values), []
         for order in range(orders.min(), orders.max() + 1):
             prior = pooled * (coarseness < 10.0 ** (order + 1)) + 1e-9 * (coarseness == 0)
             near = evidence.of_values(orders == order)
@@ -81,6 +77,30 @@ class Rounding:
             own[(own * near.holders.sum() < FEWEST_HOLDERS) & (own < LEAST_SHARE)] = 0
             shares.append(tuple((own / own.sum()).round(3).tolist()))
         return cls(tuple(grids[:, 0].tolist()), tuple(grids[:, 1].tolist()), int(orders.min()), tuple(shares))
+
+    def widths(self, values: Floats, step: float) -> Floats:
+        """The mean width of the interval that is rounded to each of these multiples of `step`."""
+        if not self.steps:
+            return np.full(len(values), step)
+        ratios = _on_grids(values, np.column_stack([self.steps, self.offsets]), step)[1]
+        shares = np.take(self.shares, _orders(values) - self.lowest, 0, mode="clip")
+        return np.asarray((shares.T * ratios).sum(0)) * _resolution(values, step)
+
+
+def _orders(values: Floats) -> Indices:
+    return np.asarray(np.floor(np.log10(np.abs(values).clip(1e-12))), np.intp)
+
+
+def _resolution(values: Floats, step: float) -> float:
+    return step or RELATIVE_RESOLUTION * float(np.abs(values).max())
+
+
+def _on_grids(values: Floats, grids: Floats, step: float) -> tuple[Floats, Floats]:
+    """Each grid's point nearest to each value, and the value's likelihood ratio. Row 0 stands for no rounding."""
+    (steps, offsets), resolution = grids.T[..., None], _resolution(values, step)
+    nearest = snap((np.rint((values - offsets) / steps) * steps + offsets) * HALF_UP, step)
+    ratios = (np.abs(nearest - values) < resolution / 2) * steps / resolution
+    return np.vstack([values, nearest]), np.vstack([np.ones(len(values)), ratios])
 
 
 def _candidates(resolution: float, coarsest: float) -> Floats:
