@@ -38,6 +38,7 @@ class Region:
     low: float = -math.inf
     high: float = math.inf
     excluded: tuple["Region", ...] = ()
+    along: tuple[tuple[int, float], ...] = ()  # the other variables that a multi-select answer fixes, with their values
 
     def contains(self, rows: Floats) -> Flags:
         inside = (rows[:, self.variable] >= self.low) & (rows[:, self.variable] <= self.high)
@@ -112,7 +113,8 @@ def _draw_within(
     pool = np.full((1, width), np.nan)
     for region in regions:
         if region.low == region.high:
-            pool[:, region.variable] = region.low
+            for variable, value in ((region.variable, region.low), *region.along):
+                pool[:, variable] = value
     batch = max(FEWEST_PROPOSALS, count)
     for region in (region for region in regions if region.low < region.high and count):
         accepted = np.empty((0, width))
@@ -136,6 +138,7 @@ def margin_of(schema: Schema, name: Hashable, wanted: Any) -> Margin | None:
         return Margin([region], np.ones(1)) if (region := _region(schema, name, wanted)) else None
     if not wanted or not all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in wanted.values()):
         raise MissDiffError(f'The shares of {name!r} must be numbers from 0 to 1, as in {{"Yes": 0.3, "No": 0.7}}.')
+    schema.variable_named(name)  # refuses a column of several variables
     regions = [region for value in wanted if (region := _region(schema, name, value))]
     if len(regions) < len(wanted):
         raise MissDiffError(f"A gap cannot have a share of {name!r}. For gaps, pass gaps=True.")
@@ -162,8 +165,10 @@ def _region(schema: Schema, name: Hashable, wanted: Any) -> Region | None:
             '{"Yes": 0.3, "No": 0.7}. For a value per row, pass a table.'
         )
     (row,) = schema.encode_partial(pd.DataFrame([{name: wanted}]))
-    found = np.flatnonzero(~np.isnan(row))
-    return Region(int(found[0]), f"{name} = {wanted}", row[found[0]], row[found[0]]) if len(found) else None
+    if np.isnan(row).all():
+        return None
+    (variable, value), *along = ((int(j), row[j]) for j in np.flatnonzero(~np.isnan(row)))
+    return Region(variable, f"{name} = {wanted}", value, value, along=tuple(along))
 
 
 def _range(

@@ -177,7 +177,7 @@ def learn(
     if tails := Tails.fit(schema.variables, values, bounds, members, rng) if bounds else None:
         values = tails.draw(values, bounds, rng)[0]
     values = structure.extend(values, "train")
-    gaps = int((np.isnan(values) & ~structure.inapplicable(values))[:, : len(schema.variables)].sum())
+    gaps = int((np.isnan(values) & ~structure.inapplicable(values))[:, schema.first_variables].sum())
     notices = tuple(about_the_table(frame, schema, structure))
     monitor = Monitor(
         # The rest of the time is for what follows the training.

@@ -145,7 +145,7 @@ def inspect_table(
     grouping = Grouping.find(frame, schema, values, group, time)
     described = schema.descriptions()
     gaps = frame.isna().to_numpy(copy=True)
-    gaps[:, [column.modelled for column in described]] = np.isnan(values)
+    gaps[:, schema.positions] = np.isnan(values)
     return Inspection(
         rows=rows,
         rows_inspected=len(frame),

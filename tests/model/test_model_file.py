@@ -33,7 +33,9 @@ def examples(tmp_path_factory):
     for old in sorted(HERE.glob("format-1/*.missdiff")):
         MissDiff.load(old).save(folder / old.stem)
     lab = pd.DataFrame({"crp": ["<0.5"] * 20 + [f"{n / 10}" for n in range(5, 45)], "age": range(20, 80)})
-    MissDiff(effort=0.01, find_rules=False, random_state=0).fit(lab.sample(frac=1, random_state=0)).save(folder / "lab")
+    lab["signs"] = ["cough;fever", "rash", "fever;rash"] * 20
+    model = MissDiff(columns={"signs": "multi-select"}, effort=0.01, find_rules=False, random_state=0)
+    model.fit(lab.sample(frac=1, random_state=0)).save(folder / "lab")
     return {path.name: path for path in sorted(folder.iterdir())}
 
 

@@ -109,7 +109,8 @@ class SchemaOptions:
     column: Annotated[
         list[str] | None,
         _table(
-            "Set a column's kind: number, category, ordinal, date, dmy, mdy, ymd, identifier, text or ignore. "
+            "Set a column's kind: number, category, ordinal, multi-select, date, dmy, mdy, ymd, identifier, text or "
+            "ignore. "
             "Repeatable.",
             metavar="NAME=KIND",
         ),

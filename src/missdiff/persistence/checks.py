@@ -18,6 +18,7 @@ from missdiff.schema.kinds import LONGEST_LABEL
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
 from missdiff.schema.scales import Numbers
+from missdiff.schema.selections import Selections
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Flags, Variable
 from missdiff.transforms.numeric import NumericTransform
@@ -37,6 +38,8 @@ def check_schema(schema: Schema) -> None:
     for encoder in (column.encoder for column in schema.columns):
         if isinstance(encoder, Labels):
             hash(encoder.levels)  # raises for what cannot be a label
+        elif isinstance(encoder, Selections):
+            require(encoder.options and encoder.separator, "a column's options")
         elif isinstance(encoder, Quantity) and isinstance(scale := encoder.scale, Numbers):
             require(max(scale.places, (scale.spelling and scale.spelling.places) or 0) <= LONGEST_LABEL, "the decimals")
     row = [variable.support[-1] if variable.support else 0.0 for variable in schema.variables]
@@ -54,7 +57,7 @@ def check_structure(structure: Structure, schema: Schema) -> None:
 
 
 def check_tails(tails: Tails | None, schema: Schema) -> None:
-    encoders = [column.encoder for column in schema.columns if column.modelled]
+    encoders = schema.encoders
     censored = {j: encoder for j, encoder in enumerate(encoders) if isinstance(encoder, Censored)}
     require(all(limit.sign.strip() in SIGNS for encoder in censored.values() for limit in encoder.limits), "a limit")
     drawn = [j for j, encoder in censored.items() if not encoder.variable.support]

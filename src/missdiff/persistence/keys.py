@@ -39,6 +39,7 @@ from missdiff.schema.headers import Header
 from missdiff.schema.labels import MOST_LEVELS, Labels
 from missdiff.schema.quantity import Quantity
 from missdiff.schema.scales import Numbers, Periods, Scale
+from missdiff.schema.selections import Selections
 from missdiff.schema.table import Schema
 from missdiff.schema.times import Times
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
@@ -91,6 +92,7 @@ FIELDS: dict[type, dict[str, str]] = {
     Limit: _keys("sign", "value", "share"),
     Tails: _keys("features", "floors", "steps", "mean", "precision"),
     Feature: _keys("variable", "level", "power", "centre", "spread"),
+    Selections: _keys("name", "options", "default", "separator", "dtype", "withheld"),
     Placeholders: _keys("dtype", "form", "first", "categorical"),
     Numbers: _keys("dtype", "cell", "places", "offset", "spelling"),
     Times: _keys("dtype", "content", "arrow_type", "spelling", "wall_clock", "months", "offset", "step"),
@@ -139,6 +141,7 @@ CELL_TYPES: dict[type, str] = {
     Labels: "labels",
     Quantity: "quantity",
     Censored: "censored",
+    Selections: "selections",
     Placeholders: "placeholders",
 }
 SCALE_TYPES: dict[type, str] = {Numbers: "numbers", Times: "times", Periods: "periods"}

@@ -12,9 +12,10 @@ from missdiff.schema.censored import Censored
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
 from missdiff.schema.scales import Scale
+from missdiff.schema.selections import MULTI_SELECT, Selections
 from missdiff.schema.variable import Floats
 
-ColumnEncoder: TypeAlias = Labels | Quantity | Censored | Placeholders
+ColumnEncoder: TypeAlias = Labels | Quantity | Censored | Selections | Placeholders
 DECLARED = "as declared"
 
 
@@ -35,8 +36,8 @@ class Column:
 
     Attributes:
         name: Its label as text, made unique.
-        kind: number, whole number, date, duration, time of day, boolean, category or ordinal if it is modelled;
-            otherwise identifier, text, empty or ignored.
+        kind: number, whole number, date, duration, time of day, boolean, category, ordinal or multi-select if it is
+            modelled; otherwise identifier, text, empty or ignored.
         reason: Why it has this kind. It quotes no cell.
         observed: How many of its cells were observed in training.
         encoder: Turns its cells into values and back, or makes up cells if it is not modelled.
@@ -60,11 +61,13 @@ class Column:
             observed = int(np.isfinite(guess.values).sum())
         elif guess.kind in ("boolean", "category", "ordinal"):
             encoder = Labels.learn(name, series, rarity, ordered=guess.kind == "ordinal")
+        elif guess.kind == MULTI_SELECT:
+            encoder = Selections.learn(name, series, rarity)
         elif guess.kind == "empty":
             encoder = Placeholders(series.dtype)
         else:
             encoder = Placeholders.like(series, blank=guess.kind == "ignored")
-        constant = not isinstance(encoder, Placeholders) and len(encoder.variable.support) == 1
+        constant = isinstance(encoder, Labels | Quantity) and len(encoder.variable.support) == 1
         return cls(name, guess.kind, "constant" if constant else guess.reason, observed, encoder)
 
     @property

@@ -12,13 +12,15 @@ from missdiff.schema.cells.numbers import NumberSpelling, decimal_marks, find_nu
 from missdiff.schema.cells.texts import Texts
 from missdiff.schema.column import DECLARED, Guess
 from missdiff.schema.scales import Numbers, Periods, Scale, observed_texts
+from missdiff.schema.selections import MULTI_SELECT, find_options
 from missdiff.schema.series import as_text, factorize, holds, refusing_broken_text, to_arrow, without_categories
 from missdiff.schema.times import Times
 from missdiff.schema.variable import Floats
 from missdiff.wording import counted
 
-KINDS = ("number", "category", "ordinal", "date", *DATE_ORDERS, "identifier", "text", "ignore")
+KINDS = ("number", "category", "ordinal", MULTI_SELECT, "date", *DATE_ORDERS, "identifier", "text", "ignore")
 LONGEST_LABEL = 10_000
+_DATES = ("date", *DATE_ORDERS)
 _TIMES = ("date", "duration", "time of day", "period")
 _FEW_CODES, _ROWS_PER_CODE = 20, 10
 
@@ -54,6 +56,9 @@ def _guess(name: str, series: pd.Series, declared: str | None) -> Guess:
 
 def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
     content = holds(series)
+    if declared == MULTI_SELECT and content == "text":
+        _refuse_long_labels(name, factorize(series)[1])
+        return Guess(declared, DECLARED)
     if declared == "number" and content in ("number", "decimal", "boolean", "text"):
         scale = Numbers.of(series)
         if content == "text" and (spelling := find_censored(observed_texts(series), name, is_number=True)):
@@ -63,10 +68,10 @@ def _as_declared(name: str, series: pd.Series, declared: str) -> Guess:
             spelling = find_numbers(observed_texts(series), name)
             scale = Numbers(series.dtype, spelling=spelling or NumberSpelling(marks[0] if marks else "."))
         return _quantity("number", DECLARED, scale, scale.read(series, name))
-    if declared != "number" and content in _TIMES:
+    if declared in _DATES and content in _TIMES:
         return _times(name, series, DECLARED)
     order = None if declared == "date" else declared
-    if declared != "number" and content == "text" and (dates := find_dates(observed_texts(series), name, order)):
+    if declared in _DATES and content == "text" and (dates := find_dates(observed_texts(series), name, order)):
         return _times(name, series, f"text written as {dates.written}", dates)
     raise MissDiffError(
         f"Column {name!r} is declared as {declared!r}, but holds cells such as {str(series.dropna().iloc[0])[:40]!r}. "
@@ -102,13 +107,22 @@ def _numbers(name: str, series: pd.Series, scale: Numbers) -> Guess:
 def _text(name: str, series: pd.Series) -> Guess:
     codes, distinct = factorize(as_text(series))
     observed = int((codes >= 0).sum())
-    found = by_name(name, distinct, observed)
+    found = by_name(name, distinct, observed) or _multi_select(name, series, distinct)
     # Most columns of labels have no digit, and skip the slower tests.
     if not found and pc.any(pc.match_substring_regex(to_arrow(distinct), r"[\d@]")).as_py():
         found = by_pattern(distinct) or _text_quantity(name, series, observed_texts(distinct))
     return (
         found or by_labels(name, distinct, observed) or by_people(name, distinct, observed) or _labels(name, distinct)
     )
+
+
+def _multi_select(name: str, series: pd.Series, distinct: pd.Series) -> Guess | None:
+    """A list of people or of their addresses is no safer than one of them."""
+    if not (found := find_options(series, distinct)):
+        return None
+    options = as_text(pd.Series(found))
+    listed = Guess(MULTI_SELECT, f"lists of {counted(len(options), 'option')}")
+    return by_pattern(options) or by_people(name, options, series.count()) or listed
 
 
 def _text_quantity(name: str, series: pd.Series, filled: Texts) -> Guess | None:

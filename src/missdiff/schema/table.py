@@ -1,9 +1,9 @@
 """A table's columns, and the two directions between its cells and the matrix of values."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from missdiff.schema.headers import Header, names_of
 from missdiff.schema.kinds import KINDS, guess
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
+from missdiff.schema.selections import Selections
 from missdiff.schema.variable import Bounds, Floats, Indices, Variable
 from missdiff.wording import choose_from, listing
 
@@ -81,22 +82,46 @@ class Schema:
         return self.person is not None or self.person_level is not None or bool(self.person_traits)
 
     @cached_property
-    def _encoders(self) -> dict[int, Labels | Quantity]:
+    def _encoders(self) -> dict[int, Labels | Quantity | Selections]:
         """The modelled columns, by their position in the table."""
         encoders = enumerate(column.encoder for column in self.columns)
         return {index: encoder for index, encoder in encoders if not isinstance(encoder, Placeholders)}
 
     @cached_property
+    def encoders(self) -> tuple[Labels | Quantity, ...]:
+        """One for each variable."""
+        return tuple(part for encoder in self._encoders.values() for part in _parts(encoder))
+
+    @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        """One for each modelled column, in the table's order."""
-        return tuple(encoder.variable for encoder in self._encoders.values())
+        """In the table's order: one for each modelled column, and for each option of a multi-select column."""
+        return tuple(encoder.variable for encoder in self.encoders)
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """The position in the table of each variable's column."""
+        return [index for index, encoder in self._encoders.items() for _ in _parts(encoder)]
+
+    @property
+    def first_variables(self) -> Indices:
+        """One variable of each modelled column, by which its missing cells are counted."""
+        return np.flatnonzero(np.diff(self.positions, prepend=-1))
+
+    @cached_property
+    def _places(self) -> dict[int, int | slice]:
+        """Where each modelled column lies in the matrix of values."""
+        places: dict[int, int | slice] = {}
+        for index, encoder in self._encoders.items():
+            first = bisect_left(self.positions, index)
+            places[index] = slice(first, first + len(encoder.options)) if isinstance(encoder, Selections) else first
+        return places
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """The values of any rows with these columns. A missing cell or an unseen level is NaN."""
         values = np.empty((len(frame), len(self.variables)))
         cells = [series for _, series in frame.items()]
-        for variable, (encoder, position) in enumerate(self._modelled_in(frame)):
-            values[:, variable] = encoder.encode(cells[position])
+        for encoder, place, position in self._modelled_in(frame):
+            values[:, place] = encoder.encode(cells[position])
         return values
 
     def bounds(self, frame: pd.DataFrame) -> Bounds:
@@ -117,22 +142,27 @@ class Schema:
         """Each such encoder, between the positions of its variable and of its column."""
         if not any(isinstance(encoder, Censored) for encoder in self._encoders.values()):
             return []
-        modelled = enumerate(self._modelled_in(frame))
-        return [(j, encoder, at) for j, (encoder, at) in modelled if isinstance(encoder, Censored)]
+        modelled = self._modelled_in(frame)
+        return [(j, encoder, at) for encoder, j, at in modelled if isinstance(encoder, Censored) and isinstance(j, int)]
 
     def encode_partial(self, frame: pd.DataFrame) -> Floats:
         """The values of conditions: rows that have only some of the columns, and only levels that may be sampled."""
         values = np.full((len(frame), len(self.variables)), np.nan)
         for index, position in self._locate_conditions(frame.columns).items():
             if (series := frame.iloc[:, position]).notna().any():
-                variable = self._variable_at(index)
-                values[:, variable] = self._encoders[index].encode_condition(series)
+                place = self._place_of(index)
+                values[:, place] = self._encoders[index].encode_condition(series)
         return values
 
     def variable_named(self, label: Hashable) -> int:
         """The position among the variables of a column that a condition names."""
         (index,) = self._locate_conditions(pd.Index([label]))
-        return self._variable_at(index)
+        if isinstance(place := self._place_of(index), slice):
+            raise MissDiffError(
+                f"Column {self.columns[index].name!r} lists several options, so it cannot be given like that. Leave it "
+                "out, or fit again with it declared as a category."
+            )
+        return place
 
     def _locate_conditions(self, labels: pd.Index) -> dict[int, int]:
         found = self.header.locate(labels)
@@ -141,17 +171,17 @@ class Schema:
                 raise MissDiffError(f"There is no column {name!r}. {choose_from(name, self.header.names, 'columns')}")
         return found
 
-    def _variable_at(self, index: int) -> int:
+    def _place_of(self, index: int) -> int | slice:
         if not (column := self.columns[index]).modelled:
             raise MissDiffError(
                 f"Column {column.name!r} is not modelled ({column.kind}: {column.reason}), so it cannot be given. "
                 "Leave it out, or fit again with its kind declared."
             )
-        return list(self._encoders).index(index)
+        return self._places[index]
 
     def decode(self, values: Floats, rng: np.random.Generator, start: int = 0) -> pd.DataFrame:
         """Synthetic rows with every column. Numbered placeholders go on from `start` rows made earlier."""
-        drawn = iter(values.T)
+        drawn = (values[:, place] for place in self._places.values())
         columns = [
             encoder.make(len(values), rng, start) if isinstance(encoder, Placeholders) else encoder.decode(next(drawn))
             for encoder in (column.encoder for column in self.columns)
@@ -161,7 +191,7 @@ class Schema:
     def as_shown(self, values: Floats, rng: np.random.Generator) -> Floats:
         """Synthetic values, censored at any detection limits, and NaN for each that `decode` shows as missing."""
         shown = values.copy()
-        for encoder, column in zip(self._encoders.values(), shown.T, strict=True):
+        for encoder, column in zip(self.encoders, shown.T, strict=True):
             if isinstance(encoder, Censored):
                 column[:] = encoder.as_reported(column, rng)
             if encoder.variable.withheld and not encoder.shows_other:
@@ -170,22 +200,23 @@ class Schema:
 
     def fill(self, frame: pd.DataFrame, values: Floats) -> pd.DataFrame:
         """A copy of the frame with the values in its missing cells. NaN leaves one missing. Nothing else changes."""
-        filled, modelled = frame.copy(), zip(self._modelled_in(frame), values.T, strict=True)
-        for (encoder, position), drawn in compress(modelled, np.isnan(values).sum(0) < len(values)):
-            series = frame.iloc[:, position]
-            if (cells := encoder.fill(series, drawn)) is not series:
-                filled.isetitem(position, cells)
+        filled, is_drawn = frame.copy(), np.isnan(values).sum(0) < len(values)
+        for encoder, place, position in self._modelled_in(frame):
+            if is_drawn[place].any():
+                series = frame.iloc[:, position]
+                if (cells := encoder.fill(series, values[:, place])) is not series:
+                    filled.isetitem(position, cells)
         return filled
 
-    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity, int]]:
-        """Each encoder, with the position of its column in the frame."""
+    def _modelled_in(self, frame: pd.DataFrame) -> Iterator[tuple[Labels | Quantity | Selections, int | slice, int]]:
+        """Each encoder, with its place among the values and the position of its column in the frame."""
         found = self.header.locate(frame.columns)
         if absent := [repr(self.columns[index].name) for index in self._encoders if index not in found]:
             raise MissDiffError(
                 f"The table lacks {len(absent)} of the model's columns: {listing(absent)}. "
                 "Add each one; an empty column will be filled."
             )
-        return ((encoder, found[index]) for index, encoder in self._encoders.items())
+        return ((encoder, self._places[index], found[index]) for index, encoder in self._encoders.items())
 
     def people(self, frame: pd.DataFrame) -> Indices | None:
         """A code for each row that is equal among the rows of one person, or None if each row is its own."""
@@ -199,11 +230,11 @@ class Schema:
 
     def show(self, variable_index: int, value: float) -> str:
         """A value as the user spells it. A withheld label shows as "(other)"."""
-        return list(self._encoders.values())[variable_index].show(value)
+        return self.encoders[variable_index].show(value)
 
     def value_of(self, variable_index: int, text: str) -> float:
         """The value that the user spells like this."""
-        return list(self._encoders.values())[variable_index].value_of(text)
+        return self.encoders[variable_index].value_of(text)
 
     def descriptions(self) -> list[Column]:
         """Every column, with its `name`, `kind`, the `reason` for that, and whether it is `modelled`."""
@@ -249,9 +280,11 @@ class Schema:
         blanked = [repr(v.name) for v in self.variables if is_blanked(v)]
         counts = [
             f"{len(v.withheld):,} in {v.name!r}{' as (other)' * (v.lumped and encoder.shows_other)}"
-            for encoder, v in zip(self._encoders.values(), self.variables, strict=True)
+            for encoder, v in zip(self.encoders, self.variables, strict=True)
             if v.withheld and not is_blanked(v)
         ]
+        lists = [encoder for encoder in self._encoders.values() if isinstance(encoder, Selections)]
+        counts += [f"{encoder.withheld:,} in {encoder.name!r}" for encoder in lists if encoder.withheld]
         left_empty = "are left empty in synthetic rows, and by a saved model"
         return [
             *self.unmodelled_notes(declared_too=True),
@@ -263,6 +296,10 @@ class Schema:
         """The same without any withheld label or value, as a model file holds it."""
         redacted = {at: replace(self.columns[at], encoder=encoder.redact()) for at, encoder in self._encoders.items()}
         return replace(self, columns=tuple(redacted.get(at, column) for at, column in enumerate(self.columns)))
+
+
+def _parts(encoder: Labels | Quantity | Selections) -> tuple[Labels | Quantity, ...]:
+    return encoder.parts if isinstance(encoder, Selections) else (encoder,)
 
 
 def _note(sentence: str, items: list[str]) -> list[str]:

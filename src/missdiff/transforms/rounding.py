@@ -64,7 +64,7 @@ class Rounding:
         spread = np.ptp(np.quantile(np.r_[values, exact], [0.1, 0.9]))
         grids = _candidates(_resolution(values, step), spread / 4)
         nearest, ratios = _on_grids(values, grids, step)
-        evidence = _Evidence(ratios, 1.0 - np.isin(nearest, exact), holders)
+        evidence = _Evidence(ratios, np.where(np.isin(nearest, exact), 0.0, 1.0), holders)
         if not (chosen := evidence._replace(holders=holders.clip(max=MOST_HOLDERS)).select()):
             return cls()
         evidence, grids = evidence.of_grids(chosen), grids[np.subtract(chosen, 1)]
@@ -84,7 +84,7 @@ class Rounding:
             return np.full(len(values), step)
         ratios = _on_grids(values, np.column_stack([self.steps, self.offsets]), step)[1]
         shares = np.take(self.shares, _orders(values) - self.lowest, 0, mode="clip")
-        return np.asarray((shares.T * ratios).sum(0)) * _resolution(values, step)
+        return np.asarray((shares.T * ratios).sum(0) * _resolution(values, step))
 
 
 def _orders(values: Floats) -> Indices:
