@@ -134,7 +134,8 @@ class MaskedDiffusion:
         floats_per_row = share_per_pass % 1 * self.network.base.loadings[0].numel()
         batches = self._batches(result[0], share_per_pass, floats_per_row)
         jobs = [partial(draw, rows, generator_from(rng, self.device)) for rows in batches]
-        side_by_side(jobs, count_workers(len(jobs), self.device))
+        # A subclass, such as the calibrator, may learn from one batch for the next.
+        side_by_side(jobs, count_workers(len(jobs), self.device) if type(decoder) is Decoder else 1)
         return result
 
     @isolated()
@@ -154,7 +155,7 @@ class MaskedDiffusion:
         _require_context(self.network.layout, values)
         shape, rows = self.network.shape, np.flatnonzero(np.isnan(values).any(1))
         floats_per_row += self.network.input_weight.shape[1] + self.network.output_weight.shape[1]
-        wanted = ROWS_PER_PASS / max(share_per_pass, 0.25) * batch_factor(self.device)
+        wanted = ROWS_PER_PASS / np.clip(share_per_pass, 0.25, 0.5) * batch_factor(self.device)
         size = max(64, int(min(wanted, FLOATS_PER_BATCH / floats_per_row) / shape.members))
         return np.array_split(rows, even_or_one(-(-len(rows) // size))) if len(rows) else []
 
