@@ -1,6 +1,5 @@
 """The members of a multiple imputation: the default method, fitted under many sets of Bayesian-bootstrap weights."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from missdiff.masked.network import AnyOrderNetwork
 from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import MOST_HELD_OUT, RowSplit
 from missdiff.nn.interface import TrainingTask
+from missdiff.nn.layers import with_own_weights
 from missdiff.nn.layout import stretch
 from missdiff.nn.training import Monitor
 from missdiff.plan import MOST_FACTORS
@@ -26,7 +26,8 @@ from missdiff.threads import count_workers, even_or_one
 from missdiff.transforms.contrasts import count_scores, with_contrasts
 from missdiff.transforms.table import Transform
 
-ROWS_PER_PATTERN = 2
+PATTERNS_PER_STEP = 64  # each costs an inverse in the factor model
+MOST_PASSES_PER_REFILL = 4
 ACTIVATIONS_PER_GROUP = 64_000  # in a layer; about what a processor's cache holds
 MOST_SCORES_TIMES_ROWS = 300_000
 # Observed rows per effect. With fewer the bootstrap understates the uncertainty, and a posterior is needed anyway.
@@ -54,10 +55,13 @@ class EnsembleObjective(AnyOrderObjective):
     untrained: AnyOrderNetwork | None = None
 
     def renew_rows(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
-        self.batches.renew(network if index else None, steps * self.size)
+        # A long table's rows are met too seldom to be memorised, and imputing them costs more than the steps.
+        rounds = 2 if 2 * steps * self.size <= MOST_PASSES_PER_REFILL * self.batches.split.training.shape[1] else 1
+        if not index or (index - 1) % rounds == 0:
+            self.batches.renew(network if index else None, (rounds if index else 1) * steps * self.size)
 
     def begin_round(self, network: AnyOrderNetwork, steps: int) -> Iterator[Sequence[Tensor]]:
-        self.untrained = self.untrained or copy.deepcopy(network)
+        self.untrained = self.untrained or with_own_weights(network)
         self.held_out = [self._hide(batch) for batch in self.batches.held_out(4 * self.size, least=self.size)]
         self.linear_loss = super().held_out_loss(self.untrained).mean()
         return self._steps(network, self.batches.for_training(steps, self.size, network.input_weight.shape[1]))
@@ -70,7 +74,9 @@ class EnsembleObjective(AnyOrderObjective):
     def _hide(self, batch: Batch) -> tuple[Batch, Tensor]:
         """Pick one of the table's missing values, and hide what is unknown in its row when the sampler comes to it."""
         members, _, size = batch.weight.shape
-        mask, asked = self._masks_from_patterns(members, self._count_masks(size, ROWS_PER_PATTERN))
+        mask, asked = self._masks_from_patterns(
+            members, self._count_masks(size, max(2, self.size // PATTERNS_PER_STEP))
+        )
         if not self.batches.complete:
             mask &= (batch.weight > 0) | self.batches.layout.is_context
         given = stretch(mask, size)

@@ -42,8 +42,6 @@ class Autoregressive(nn.Module):
         self.layout, self.shape, variables = layout, shape, len(layout.modelled)
         self.position = torch.tensor(order, device=layout.device).argsort()
         self.features, self.readout = Features(layout, shape.frequencies, DAMPING), Readout(layout, shape.components)
-        self.features_of = [Features(part, shape.frequencies, DAMPING) for part in layout.parts]
-        self.readout_of = [Readout(part, shape.components) for part in layout.parts]
         owner = torch.cat([self.features.owner, layout.score_owner])
         self.outputs_of = layout.modelled.group(self.readout.owner)
         # The last input is a constant, which every network sees.
@@ -125,7 +123,7 @@ class AutoregressiveState:
         self.linear = (network.intercept[scores] + network.slopes[scores] @ self.scores[:, rows])[None]
         logit_gate = network.logit_gate[own, : network.layout.parts[variable].classes]
         baseline = Baseline(self.linear, network.sd[None, scores], network.margins[:, :, scores])
-        return network.readout_of[variable].of_one(Outputs(out, logit_gate), baseline)
+        return network.readout.parts[variable].of_one(Outputs(out, logit_gate), baseline)
 
     def observe(self, variable: int, rows: Tensor | slice, cell: Cells) -> None:
         network, scores, first = (
@@ -134,7 +132,7 @@ class AutoregressiveState:
             self.network.first_input[variable],
         )
         residual = _residual(cell.score, self.linear, network.sd[scores])
-        inputs = torch.cat([*network.features_of[variable](cell), residual], 1)[0]
+        inputs = torch.cat([*network.features.parts[variable](cell), residual], 1)[0]
         self.inputs[first : first + len(inputs), rows] = inputs
         self.scores[scores, rows] = cell.score[0]
 

@@ -43,11 +43,11 @@ class Batches:
         self.pool = self.split.pool(min(MOST_POOLED_ROWS, rows_needed))
         if network is None or self.seen.all():
             return
+        rows = torch.cat([self.pool, self.split.held_out], 1).unique()
+        drawn = self.refill(network, rows)
         if not self.refills:
             self.cells = Cells(*(part.repeat(network.shape.members, 1, 1) for part in self.cells))
             self.complete = True
-        rows = torch.cat([self.pool, self.split.held_out], 1).unique()
-        drawn = self.refill(network, rows)
         for part, new in zip(self.cells, drawn, strict=True):
             part[:, :, rows] = new
         if self.weighted and (not self.refills or (self.propensity and self.refills < PROPENSITY_FITS)):

@@ -8,10 +8,12 @@ fewer than scores this is any Gaussian. With fewer, conditioning costs O(scores 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from missdiff.nn.layout import stretch
+from missdiff.nn.training import UNLIMITED, Monitor
 
 EM_TOLERANCE = 0.02  # in standard errors of a correlation
 PRIOR_ROWS = 0.5
@@ -74,13 +76,21 @@ class FactorModel(nn.Module):
         values, vectors = torch.linalg.eigh(shrunk.double())
         self._factorise((vectors * values.clamp(min=LEAST_STARTING_VARIANCE)[:, None]) @ vectors.mT)
 
-    def fit(self, score: Tensor, seen: Tensor, weight: Tensor, iterations: int, generator: torch.Generator) -> None:
+    def fit(
+        self,
+        score: Tensor,
+        seen: Tensor,
+        weight: Tensor,
+        iterations: int,
+        generator: torch.Generator,
+        monitor: Monitor = UNLIMITED,
+    ) -> None:
         """Maximise the likelihood of the seen scores, (1, scores, rows), by EM under weights (members, rows)."""
         members, scores, factors = self.loadings.shape
-        if not scores:
+        if not scores or monitor.is_late():
             return
         score, weight = score.double(), weight.double() / weight.sum(1, keepdim=True)
-        patterns, pattern_of = seen.unique(dim=2, return_inverse=True)
+        patterns, pattern_of = _patterns(seen)
         pattern_weight = weight.new_zeros(patterns.shape[2], members).index_put_((pattern_of,), weight.T, True).T
         hidden = (~patterns * pattern_weight[:, None].sqrt()).mT
         probes = _probes(hidden, factors, generator)
@@ -102,7 +112,7 @@ class FactorModel(nn.Module):
             covariance = (covariance + prior * identity) / (1 + prior)
             self.mean = mean
             self._factorise(covariance)
-            if (covariance - previous).abs().max() < EM_TOLERANCE / score.shape[2] ** 0.5:
+            if (covariance - previous).abs().max() < EM_TOLERANCE / score.shape[2] ** 0.5 or monitor.is_late():
                 break
             previous = covariance
 
@@ -127,6 +137,13 @@ class FactorModel(nn.Module):
         evidence = ((score - self.mean) * stretch(given / self.noise, score.shape[2])).mT @ self.loadings
         runs: Tensor = evidence.unflatten(1, (given.shape[2], -1))
         return (runs @ covariance).flatten(1, 2)
+
+
+def _patterns(seen: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct patterns of (1, scores, rows), and each row's. PyTorch's `unique` compares them cell by cell."""
+    packed = np.ascontiguousarray(np.packbits(seen[0].cpu().numpy().T, axis=1))
+    _, first, pattern_of = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return seen[..., torch.from_numpy(first).to(seen.device)], torch.from_numpy(pattern_of).to(seen.device)
 
 
 def _outer(loadings: Tensor) -> Tensor:

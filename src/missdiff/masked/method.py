@@ -1,5 +1,6 @@
 """The default method, from values to values."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ from missdiff.nn.hardware import batch_factor
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout_of, seen_in
 from missdiff.nn.layout import Cells, TensorLayout
-from missdiff.nn.training import Run, train_together
+from missdiff.nn.training import UNLIMITED, Monitor, Run, train_together
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Floats, Indices
 from missdiff.threads import count_workers, even_or_one, side_by_side
@@ -29,6 +30,7 @@ from missdiff.transforms.table import Transform
 
 ROWS_PER_PASS = 2048  # enough to amortise Python's overhead, and few enough to stay in the processor's cache
 FLOATS_PER_BATCH = 16_000_000
+MOST_TIME_FOR_EM = 0.5  # under a deadline
 CHEAPER_THAN_EM = 8  # how many times more rows the factor model's start can afford
 LEAST_ACTIVATIONS_FOR_THREADS = 16_000  # in a layer; with fewer, threads mostly wait for the interpreter
 
@@ -54,7 +56,7 @@ class MaskedDiffusion:
         autoregressive: Autoregressive | None = None,
     ) -> None:
         self.transforms, self.network, self.order, self.autoregressive = transforms, network, order, autoregressive
-        self.device = network.layout.device
+        self.device, self.monitor = network.layout.device, UNLIMITED
 
     @classmethod
     def fit(cls, task: TrainingTask, options: Mapping[str, Any], configuration: Configuration = SINGLE_MODEL) -> Self:
@@ -76,11 +78,12 @@ class MaskedDiffusion:
             return cells.score[..., :rows], seen[:, layout.score_owner, :rows], weights[:, :rows]
 
         def refill(network: AnyOrderNetwork, rows: Tensor) -> Cells:
-            filled = cls(task.transforms, network, order).fill(task.values[rows.cpu().numpy()], task.decoder, task.rng)
+            method = cls(task.transforms, network, order).within(task.monitor)
+            filled = method.fill(task.values[rows.cpu().numpy()], task.decoder, task.rng)
             return cells_of(task.transforms, filled, task.device)
 
         network.base.start_from_pairs(*head(plan.em_rows * max(1, CHEAPER_THAN_EM // len(weights))))
-        network.base.fit(*head(plan.em_rows), plan.em_iterations, generator)
+        network.base.fit(*head(plan.em_rows), plan.em_iterations, generator, task.monitor.stage(0, MOST_TIME_FOR_EM))
         split = configuration.split(weights, generator, switches.held_out, task.people)
         batches = Batches(layout, cells, seen, split, refill, switches.inverse_probability_weights)
         synthesises = switches.synthesis and not second
@@ -93,6 +96,11 @@ class MaskedDiffusion:
             runs.append(Run(autoregressive, AutoregressiveObjective(batches, second.batch, network), second.schedule))
         train_together(runs, task.monitor, threaded=first.batch * first.shape.width >= LEAST_ACTIVATIONS_FOR_THREADS)
         return cls(task.transforms, network, order, autoregressive)
+
+    def within(self, monitor: Monitor) -> Self:
+        limited = copy.copy(self)
+        limited.monitor = monitor
+        return limited
 
     def fill(self, values: Floats, decoder: Decoder, rng: np.random.Generator, shifts: Shifts | None = None) -> Floats:
         return self._draw(values, decoder, rng, shifts, None)
@@ -114,6 +122,7 @@ class MaskedDiffusion:
         result = np.array(np.broadcast_to(values, (self.network.shape.members, *values.shape[-2:])))
 
         def draw(rows: Indices, generator: torch.Generator) -> None:
+            self.monitor.require_time()
             batch = result.take(rows, 1)
             missing, filled = np.isnan(batch[0]), torch.from_numpy(batch).to(self.device)
             trailing, backwards = np.zeros_like(missing), self.order[::-1]
@@ -121,12 +130,15 @@ class MaskedDiffusion:
                 trailing[:, backwards] = np.logical_and.accumulate(missing[:, backwards], 1)
             # A known value means what it meant in training, even where the decoder's transforms are calibrated.
             cells = cells_of(self.transforms, batch[:1] if values.ndim == 2 else batch, self.device)
-            draw_in_order(self.network, cells, filled, missing & ~trailing, self.order, decoder, generator, shifts)
+            in_order = partial(
+                draw_in_order, order=self.order, decoder=decoder, generator=generator, monitor=self.monitor
+            )
+            in_order(self.network, cells, filled, missing & ~trailing, shifts=shifts)
             if autoregressive and trailing.any():
                 if (missing & ~trailing).any():
                     drawn = np.where(missing, filled.cpu().numpy(), np.nan)
                     cells = Cells(*map(torch.add, cells, cells_of(decoder.transforms, drawn, self.device)))
-                draw_in_order(autoregressive, cells, filled, trailing, self.order, decoder, generator)
+                in_order(autoregressive, cells, filled, trailing)
             result[:, rows] = filled.cpu().numpy()
 
         share_per_pass = np.isnan(values).mean() if values.size else 1.0

@@ -38,8 +38,6 @@ class AnyOrderNetwork(nn.Module):
         super().__init__()
         self.layout, self.shape = layout, shape
         self.features, self.readout = Features(layout, shape.frequencies, DAMPING), Readout(layout, shape.components)
-        self.features_of = [Features(part, shape.frequencies, DAMPING) for part in layout.parts]
-        self.readout_of = [Readout(part, shape.components) for part in layout.parts]
         self.inputs_of, self.outputs_of = layout.group(self.features.owner), layout.group(self.readout.owner)
 
         members, inputs, outputs = shape.members, len(self.features.owner) + shape.factors + 1, len(self.readout.owner)
@@ -95,12 +93,12 @@ class AnyOrderState:
         out = head(network.output_weight[:, outputs], network.bias[:, outputs], hidden)
         logit_gate = network.logit_gate[:, layout.classes_of(variable)]
         baseline = Baseline(mean, sd, self.margins[:, :, scores])
-        return network.readout_of[variable].of_one(Outputs(out, logit_gate), baseline)
+        return network.readout.parts[variable].of_one(Outputs(out, logit_gate), baseline)
 
     def observe(self, variable: int, rows: Tensor | slice, cell: Cells) -> None:
         network = self.network
         self.innovations.observe(cell.score)
-        features = torch.cat(network.features_of[variable](cell), 1)
+        features = torch.cat(network.features.parts[variable](cell), 1)
         self.selected.baddbmm_(features.mT, network.input_weight[:, network.inputs_of[variable]])
         if isinstance(rows, Tensor):
             self.sums.index_copy_(1, rows, self.selected)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from missdiff.nn.distribution import Predictive
 from missdiff.nn.layout import Cells
+from missdiff.nn.training import UNLIMITED, Monitor
 from missdiff.schema.variable import Flags
 from missdiff.transforms.decoder import Decoder, Rows, Shifts, rows_by_variable, shifted
 
@@ -37,12 +38,14 @@ def draw_in_order(
     decoder: Decoder,
     generator: torch.Generator,
     shifts: Shifts | None = None,
+    monitor: Monitor = UNLIMITED,
 ) -> None:
     """Draw the `wanted` cells, (rows, variables), into `filled`: (members, rows, variables), encoded in `cells`."""
     if not (steps := rows_by_variable(wanted, order, filled.device)):
         return
     state = network.start(cells, ~filled[:1].isnan().mT, order)
     for variable, rows in steps:
+        monitor.require_time()
         predicted = shifted(state.predict(variable, rows), variable, shifts)
         drawn = decoder.fill(filled, variable, rows, predicted, generator)
         if variable != steps[-1][0]:

@@ -1,6 +1,7 @@
 """The two ends that the default method's networks share: cells into features, and outputs into distributions."""
 
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -23,11 +24,16 @@ class Features:
     """
 
     def __init__(self, layout: TensorLayout, frequencies: int, damping: float) -> None:
-        self.layout = layout
+        self.layout, self.damping = layout, damping
         self.frequency = (FREQUENCY_RATIO ** torch.arange(frequencies, device=layout.device))[:, None]
         self.gain = 0.7 * self.frequency**-damping
         fourier_owner = layout.number_owner.repeat_interleave(frequencies)
         self.owner = torch.cat([layout.score_owner, layout.class_owner, fourier_owner, fourier_owner])
+
+    @cached_property
+    def parts(self) -> list["Features"]:
+        """For each variable alone."""
+        return [Features(part, len(self.frequency), self.damping) for part in self.layout.parts]
 
     def __call__(self, cells: Cells, given: Tensor | None = None) -> list[Tensor]:
         """Blocks of (members, features, rows), all zero for a cell that is not given."""
@@ -74,6 +80,11 @@ class Readout:
         self.centres = 0.97 * torch.special.ndtri(quantiles)[:, None]
         self.log_scale = math.log(1 - float(self.centres.square().mean())) / 2
         self.owner = torch.cat([layout.class_owner, layout.number_owner.repeat_interleave(3 * components)])
+
+    @cached_property
+    def parts(self) -> list["Readout"]:
+        """For each variable alone."""
+        return [Readout(part, self.components) for part in self.layout.parts]
 
     def __call__(self, outputs: Outputs, baseline: Baseline) -> Predictive:
         logits, mixture = self._split(outputs.out.float())

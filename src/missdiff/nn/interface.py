@@ -1,6 +1,7 @@
 """What the two methods have in common."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -49,6 +50,9 @@ class Method(Protocol):
     @classmethod
     def fit(cls, task: TrainingTask, options: Mapping[str, Any]) -> Self: ...
 
+    def within(self, monitor: Monitor) -> Self:
+        """The same method, whose draws raise TimeoutError once the deadline has passed."""
+
     def fill(self, values: Floats, decoder: Decoder, rng: np.random.Generator, shifts: Shifts | None = None) -> Floats:
         """Each member's draw for every NaN in (rows, variables): (members, rows, variables).
 
@@ -60,6 +64,18 @@ class Method(Protocol):
 
     def best_guess(self, values: Floats, decoder: Decoder) -> Floats:
         """The conditional mean or mode in place of every NaN."""
+
+
+def completed_in_time(method: Method, values: Floats, task: TrainingTask, monitor: Monitor) -> Floats:
+    """Imputed by the method or, once the time is up, with random observed values of each column."""
+    with suppress(TimeoutError):
+        filled: Floats = method.within(monitor).fill(values, task.decoder, task.rng)[0]
+        return filled
+    filled = values.copy()
+    for column, whole in zip(filled.T, task.values.T, strict=True):
+        missing, observed = np.isnan(column), whole[~np.isnan(whole)]
+        column[missing] = task.rng.choice(observed, missing.sum()) if len(observed) else np.nan
+    return filled
 
 
 def layout_of(transforms: Sequence[Transform], device: torch.device, context: int = 0) -> TensorLayout:

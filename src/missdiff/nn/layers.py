@@ -1,5 +1,6 @@
 """Layers whose every parameter has one entry per member, so that many models train in one batched product."""
 
+import copy
 from typing import Any
 
 import torch
@@ -17,6 +18,12 @@ EPSILON = 1e-5  # of layer normalisation
 def random_weight(*shape: int, gain: float = 1.0, generator: torch.Generator) -> nn.Parameter:
     """A matrix, or a stack of them, that maps its second-to-last axis to its last."""
     return nn.Parameter(torch.randn(shape, generator=generator) * gain / shape[-2] ** 0.5)
+
+
+def with_own_weights[Network: nn.Module](network: Network) -> Network:
+    """A copy that shares all else, such as the layout, which never changes."""
+    shared = (value for module in network.modules() for name, value in vars(module).items() if name[0] != "_")
+    return copy.deepcopy(network, {id(value): value for value in shared})
 
 
 def head(weight: Tensor, bias: Tensor, hidden: Tensor) -> Tensor:

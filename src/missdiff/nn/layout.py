@@ -105,10 +105,6 @@ class TensorLayout:
         """For each variable, the positions at which `owner` names it."""
         return list(owner.argsort(stable=True).split(owner.bincount(minlength=len(self)).tolist()))
 
-    def __deepcopy__(self, memo: object) -> "TensorLayout":
-        """Copies of a network share their layout, which never changes."""
-        return self
-
     def scores_of(self, variable: int) -> slice:
         return slice(self.score_start[variable], self.score_start[variable + 1])
 

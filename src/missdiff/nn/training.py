@@ -1,6 +1,5 @@
 """The training loop that both methods share."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from missdiff.errors import MissDiffError
 from missdiff.nn.hardware import CudaGraph
+from missdiff.nn.layers import with_own_weights
 from missdiff.nn.soap import Soap
 from missdiff.threads import count_workers, side_by_side
 
@@ -70,6 +70,10 @@ class Monitor:
     def is_late(self) -> bool:
         return self.seconds_left() < 0
 
+    def require_time(self) -> None:
+        if self.is_late():
+            raise TimeoutError
+
     def report(self, done: float) -> None:
         if self.progress:
             self.progress(done)
@@ -98,6 +102,9 @@ class Monitor:
             is_over = True
 
 
+UNLIMITED = Monitor()
+
+
 def train[Network: nn.Module](
     network: Network, objective: Objective[Network], schedule: Schedule, monitor: Monitor
 ) -> int:
@@ -116,8 +123,11 @@ def train_together(runs: Sequence["Run[Any]"], monitor: Monitor, threaded: bool 
             index += 1
             continue
         began, last = time.perf_counter(), active[-1]
-        with torch.no_grad():
-            last.objective.renew_rows(last.average, index, math.ceil(last.schedule.steps / last.schedule.rounds))
+        try:
+            with torch.no_grad():
+                last.objective.renew_rows(last.average, index, math.ceil(last.schedule.steps / last.schedule.rounds))
+        except TimeoutError:
+            return
         # Under a deadline rounds merge, so that the steps get at least twice the time that is spent between them.
         overhead, left = time.perf_counter() - began + overrun, monitor.seconds_left()
         end = index + min(int(2 * overhead / max(left, 1e-9) * (rounds - index)) + 1, rounds - index)
@@ -135,7 +145,7 @@ class Run[Network: nn.Module]:
 
     def __init__(self, network: Network, objective: Objective[Network], schedule: Schedule) -> None:
         self.best, self.objective, self.schedule = network, objective, schedule
-        self.learner, self.average = copy.deepcopy(network), copy.deepcopy(network)
+        self.learner, self.average = with_own_weights(network), with_own_weights(network)
         self.latest: list[Tensor] = list(self.learner.parameters())
         self.averages: list[Tensor] = list(self.average.parameters())
         self.optimizer = Soap(self.latest, schedule.weight_decay, schedule.longest_rotated_side)

@@ -1,5 +1,6 @@
 """The paper's method, from values to values."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -16,7 +17,7 @@ from missdiff.nn.hardware import padded_rows
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout_of, seen_in
 from missdiff.nn.layout import TensorLayout
-from missdiff.nn.training import train
+from missdiff.nn.training import UNLIMITED, Monitor, train
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Floats, Indices
 from missdiff.score.loss import WEIGHTINGS, NoiseLevels, ScoreObjective
@@ -63,6 +64,7 @@ class Score:
     def __init__(self, transforms: Sequence[Transform], network: ScoreNetwork, options: Options) -> None:
         self.transforms, self.network, self.options = transforms, network, options
         self.space, self.device = network.space, network.space.layout.device
+        self.monitor = UNLIMITED
 
     @classmethod
     def fit(cls, task: TrainingTask, options: Mapping[str, Any]) -> Self:
@@ -79,6 +81,11 @@ class Score:
         split = RowSplit(weights, generator_from(task.rng, task.device), task.plan.switches.held_out, task.people)
         train(network, ScoreObjective(space, cells, seen, times, split, plan.batch), plan.schedule, task.monitor)
         return cls(task.transforms, network, chosen)
+
+    def within(self, monitor: Monitor) -> Self:
+        limited = copy.copy(self)
+        limited.monitor = monitor
+        return limited
 
     @isolated()
     @torch.inference_mode()
@@ -134,6 +141,7 @@ class Score:
         return self.space.embed(cells, seen, generator), self.space.mask(seen)
 
     def _denoise(self, x: Tensor, alpha: float, sigma: float) -> Tensor:
+        self.monitor.require_time()
         return self.network.forward(x / alpha, x.new_full((), sigma / alpha))
 
     def _distributions(self, denoised: Denoised) -> list[Predictive]:
