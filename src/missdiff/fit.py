@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, overload
@@ -29,7 +30,7 @@ from missdiff.missingness.positivity import redraw_behind_lifted_gates
 from missdiff.missingness.propensity import MOST_ROWS as MOST_ROWS_FOR_GAPS
 from missdiff.missingness.tails import Tails
 from missdiff.nn.hardware import choose_device
-from missdiff.nn.interface import Method, TrainingTask
+from missdiff.nn.interface import Method, TrainingTask, completed_in_time
 from missdiff.nn.training import Monitor
 from missdiff.notices import about_the_table, beyond_the_data
 from missdiff.plan import choose_switches, make_plan, training_rows
@@ -48,6 +49,8 @@ METHOD_CLASSES: dict[str, type[Method]] = {"unmask": MaskedDiffusion, "score": S
 
 FEWEST_PEOPLE_TO_SPLIT = 6
 DRAWS_TO_CALIBRATE = 2000, 4000
+CELLS_TO_CALIBRATE = 200_000
+GRACE = 1.1  # of `max_seconds`, by when the steps after training must end
 PROGRESS_TICKS = 1000
 RULES_SHARE = 0.25  # of `max_seconds`, at the most
 ENSEMBLE_SHARE = 0.6  # of a multiple imputation's time; SMC-FCS has the rest
@@ -228,19 +231,23 @@ def learn(
     learned = replace(learned, bounds=bounds) if members > 1 else learned
     if members == 1:
         some = values[:MOST_ROWS_FOR_GAPS]
-        filled = method.fill(some, task.decoder, rng)[0]
+        finish = Monitor(None if settings.max_seconds is None else started + GRACE * settings.max_seconds)
+        filled = completed_in_time(method, some, task, finish)
         gap_model = MissingnessModel.fit(transforms, some, filled, structure)
         learned = replace(learned, gap_model=gap_model, real_rows=real_rows, plan_summary=str(plan))
         if switches.calibration:
-            learned = _calibrate(learned, filled, rng)
+            learned = _calibrate(learned, filled, rng, finish)
     if progress:
         progress("Learning", PROGRESS_TICKS, PROGRESS_TICKS)
     return learned
 
 
-def _calibrate(learned: FittedState, real: Floats, rng: np.random.Generator) -> FittedState:
+def _calibrate(learned: FittedState, real: Floats, rng: np.random.Generator, monitor: Monitor) -> FittedState:
+    """The variables that the time does not suffice for stay as they are."""
     calibrator, rows = Calibrator(learned.for_sampling, real), np.clip(4 * len(real), *DRAWS_TO_CALIBRATE)
-    learned.method.sample(np.full((rows, real.shape[1]), np.nan), calibrator, rng)
+    empty = np.full((min(rows, max(CELLS_TO_CALIBRATE // real.shape[1], 500)), real.shape[1]), np.nan)
+    with suppress(TimeoutError):
+        learned.method.within(monitor).sample(empty, calibrator, rng)
     return replace(learned, sampling_transforms=calibrator.transforms)
 
 

@@ -39,7 +39,7 @@ def side_by_side[T](
         with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
             return job()
 
-    pool = ThreadPoolExecutor(workers, "missdiff", _start_worker, (torch.get_num_threads() // workers,))
+    pool = ThreadPoolExecutor(workers, "missdiff", _start_worker, (max(torch.get_num_threads() // workers, 1),))
     try:
         futures = [pool.submit(run, job) for job in jobs]
         pending = set(futures)
