@@ -4,7 +4,7 @@ The means are there so that a constant variable is imputed from all of its group
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from missdiff.groups.features import Design, embed_all
 from missdiff.groups.grouping import Panel
 from missdiff.groups.imputer import complete
 from missdiff.groups.subsets import Context, SubsetConstraints
-from missdiff.groups.training import Trainer
+from missdiff.groups.training import Trainer, with_features, without_features
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Floats, Indices, Limits, Variable
+from missdiff.transforms.calibration import Calibrator
 from missdiff.transforms.table import Transform, fit_transforms
 
-LARGEST_SUPPORT = 20
+LARGEST_SUPPORT, GROUPS_TO_CALIBRATE = 20, 2000
 MOST_MEANS, GROUPS_PER_MEAN = 12, 25
 
 
@@ -27,12 +28,14 @@ class GroupModel:
     """Attributes:
     transforms: Of all the table's variables.
     means: Which scores of the varying variables it has the means of.
+    sampling_transforms: The method's, calibrated for synthetic groups.
     """
 
     design: Design
     transforms: Sequence[Transform]
     means: tuple[int, ...]
     method: MaskedDiffusion
+    sampling_transforms: Sequence[Transform]
 
     @classmethod
     def fit(
@@ -63,7 +66,21 @@ class GroupModel:
         drawn = [len(own) - 1, *drawn, *range(len(drawn), len(own) - 1)]
         synthesises = not trainer.settings.impute_only
         method = trainer.any_order(table, own, rules.with_added(own), np.arange(len(table)), drawn, table, synthesises)
-        return cls(design, transforms, means, method)
+        return cls(design, transforms, means, method, method.transforms)
+
+    def calibrated(
+        self, filled: Floats, panel: Panel, constraints: Constraints, rng: np.random.Generator
+    ) -> "GroupModel":
+        """From rows whose constant variables are complete, and the `constraints` of synthetic rows."""
+        real = self._table(filled, panel, constraints, panel.sizes)[0]
+        empty = np.full((GROUPS_TO_CALIBRATE, filled.shape[1]), np.nan)
+        table, rules = self._table(empty, Panel.of_single_rows(len(empty)), constraints, None)
+        transforms = with_features(self.method.transforms, np.empty((len(table), 0)))
+        calibrator = Calibrator(rules.decoder(transforms), real)
+        # The means follow the size in the order, and synthetic groups have no use for them.
+        calibrator.pending &= set(range(len(self.design.constant) + 1))
+        MaskedDiffusion(transforms, self.method.network, self.method.order).fill(table, calibrator, rng)
+        return replace(self, sampling_transforms=without_features(calibrator.transforms))
 
     def fill(
         self,
@@ -72,20 +89,28 @@ class GroupModel:
         constraints: Constraints,
         rng: np.random.Generator | None,
         sizes: Indices | None = None,
+        *,
+        synthetic: bool = False,
     ) -> tuple[Floats, Indices]:
         """The rows with their constant variables complete, and each group's size, which is drawn unless it is given."""
-        constant, rules = list(self.design.constant), WholeGroups(constraints, self.design, values, panel)
-        known_sizes = np.full(len(panel.sizes), np.nan) if sizes is None else sizes
-        added = np.column_stack([known_sizes, _means(self.design, self.transforms, values, panel)[:, self.means]])
-        table = np.insert(rules.values(), [len(constant)], added, axis=1)
+        constant, (table, rules) = list(self.design.constant), self._table(values, panel, constraints, sizes)
         wanted = np.isnan(table[:, : len(constant) + 1]).any(1)
-        rules = rules.with_added(self.method.transforms)
-        table[wanted] = complete(self.method, rules, np.empty((len(table), 0)), table[wanted], rng)
+        transforms = self.sampling_transforms if synthetic else self.method.transforms
+        method = MaskedDiffusion(transforms, self.method.network, self.method.order)
+        table[wanted] = complete(method, rules, np.empty((len(table), 0)), table[wanted], rng)
         filled = values.copy()
         filled[:, constant] = np.where(
             np.isnan(values[:, constant]), table[panel.group, : len(constant)], values[:, constant]
         )
         return filled, np.rint(table[:, len(constant)]).astype(np.intp)
+
+    def _table(
+        self, values: Floats, panel: Panel, constraints: Constraints, sizes: Indices | None
+    ) -> tuple[Floats, "WholeGroups"]:
+        rules = WholeGroups(constraints, self.design, values, panel).with_added(self.method.transforms)
+        means = _means(self.design, self.transforms, values, panel)[:, self.means]
+        added = np.column_stack([np.full(len(means), np.nan) if sizes is None else sizes, means])
+        return np.insert(rules.values(), [len(self.design.constant)], added, axis=1), rules
 
 
 class WholeGroups(SubsetConstraints):

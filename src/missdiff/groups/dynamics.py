@@ -8,7 +8,7 @@ from missdiff.groups.grouping import Panel
 from missdiff.schema.grid import snap
 from missdiff.schema.variable import Floats, Indices, Variable
 
-FEWEST_PAIRS = 12
+FEWEST_PAIRS, MANY_PAIRS = 12, 1000
 LEAST_EXCESS_OF_REPEATS = 0.1  # Cohen's kappa between a label and the one before it
 LEAST_SHARE_OF_A_STEP = 0.04  # for a class of its own
 # A drift counts if what it leaves of the steps is this small beside them, and steps if they are beside the levels.
@@ -46,24 +46,26 @@ class Dynamics:
         changes, distance = column[rows] - column[earlier[rows]], rows - earlier[rows]
         if len(rows) < FEWEST_PAIRS:
             return cls(trend=int(is_time), strict=bool(is_time and (changes > 0).all()))
-        found = cls()
+        found, adjacent = cls(), np.flatnonzero(distance == 1)
         is_ordered = is_time or variable.kind != "category"
         if timed and (is_ordered or len(variable.support) == 2):
             rises, falls = int((changes > 0).sum()), int((changes < 0).sum())
             if is_time or (not min(rises, falls) and max(rises, falls) >= FEWEST_PAIRS):
                 found = cls(-1 if falls > rises else 1, strict=bool(changes.all()))
         if not is_ordered or (len(variable.support) == 2 and not is_time):
-            return replace(found, repeats=len(variable.support) > 2 and _labels_repeat(column, changes))
+            can_tell = len(variable.support) > 2 and len(adjacent) >= FEWEST_PAIRS
+            return replace(found, repeats=can_tell and _labels_repeat(column, changes))
         elapsed, step = panel.times[rows] - panel.times[earlier[rows]], grid_of(variable)
         if timed:
             found = _with_drift(found, changes, elapsed * (not is_time), distance)
         steps = snap(changes - found.per_time * elapsed - found.per_row * distance, step)
         found = replace(found, repeats=_zero_stands_out(steps, step))
-        if len(adjacent := np.flatnonzero(distance == 1)) < FEWEST_PAIRS:
-            return found
+        if len(adjacent) < FEWEST_PAIRS:
+            return replace(found, repeats=False)
         steps, holders = steps[adjacent], panel.group[rows[adjacent]] if len(panel.sizes) > rare else adjacent
         drifts = bool(found.per_time or found.per_row)
-        if timed and (is_time or drifts or _spread(steps[steps != 0]) < SMALL * _spread(column[~np.isnan(column)])):
+        moves_little = _spread(steps[steps != 0]) < SMALL * _spread(column[~np.isnan(column)])
+        if timed and (is_time or drifts or moves_little or (found.repeats and len(steps) >= MANY_PAIRS)):
             lows, highs = _step_classes(steps, holders, step, rare)
         elif found.repeats:
             lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, (-1e300, 1e300))

@@ -20,7 +20,9 @@ MOST_LEVELS, LEAST_SHARE_OF_A_LEVEL = 12, 0.015
 PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
 FEWEST_ROWS_FOR_SEASONS = 20  # in the mean group
 NO_GROUP_EFFECT = 1e12
-PENALTIES = np.logspace(-3, 4, 15)
+MOST_INPUTS, RELEVANCE_STEPS = 120, 12
+# The plain evidence keeps every input whose t statistic is over 1.
+SCEPTICISM, LEAST_PRIOR = 2.0, 1e-4
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,15 @@ class Design:
     ) -> "Design":
         """From `values` in the panel's order. `order` is the one in which independent rows would be drawn."""
         dynamics, shrinkage, time = [Dynamics()] * len(transforms), [0.0] * len(transforms), grouping.time
-        # The others' drifts follow the time, which therefore leads.
-        order = sorted((j for j in order if j not in constant), key=lambda j: j != time)
+        order = [j for j in order if j not in constant]
         for j in order:
             column, variable = values[:, j], transforms[j].variable
             on_axis = grouping.clock(column) if j == time else column
             if not is_blanked(variable):
                 dynamics[j] = Dynamics.find(variable, on_axis, panel, rare, timed=time is not None, is_time=j == time)
             shrinkage[j] = _variance_ratio(embed(transforms[j], column), column, panel)
+        # The drifts follow the time. Both say much about the rest of a row, and the rest little about them.
+        order.sort(key=lambda j: (j != time, not dynamics[j].per_time))
         pauses = np.diff(panel.times)[panel.position[1:] > 0]
         pace = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
         periods = () if time is None else _periods(transforms[time].variable, pace, panel)
@@ -89,6 +92,14 @@ class Design:
 
     def axes(self, transforms: Sequence[Transform]) -> list[Floats]:
         return [self.on_axis(j, np.array(transform.variable.support)) for j, transform in enumerate(transforms)]
+
+    def least_step(self, variable: int) -> float:
+        """By how much a variable must at least rise from one row to the next, where its steps are learned."""
+        dynamics, time = self.dynamics[variable], self.grouping.time
+        if dynamics.trend <= 0 or not dynamics.step_lows or time is None:
+            return 0.0
+        drift = dynamics.per_row + (dynamics.per_time and dynamics.per_time * self.least_step(time))
+        return max(dynamics.step_lows[0] + drift, 0.0)
 
     def size_score(self, sizes: Indices) -> Floats:
         mean, sd = self.log_size
@@ -145,16 +156,23 @@ def owners(transforms: Sequence[Transform], variables: Sequence[int]) -> Indices
     return np.repeat(variables, [embed(transforms[j], np.zeros(1)).shape[1] for j in variables]).astype(np.intp)
 
 
-def ridge(inputs: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:
-    """Slopes (inputs, outputs), intercepts and residual standard deviations, by generalised cross-validation."""
-    rows, centre, mean = len(inputs), inputs.mean(0), outputs.mean(0)
-    inputs, outputs = inputs - centre, outputs - mean
-    variances, axes = np.linalg.eigh(inputs.T @ inputs)
-    variances, projected = np.maximum(variances, 0), axes.T @ (inputs.T @ outputs)
-    weights = 1 / (variances + PENALTIES[:, None])
-    squares = np.square(outputs).sum(0) - (2 * weights - variances * weights**2) @ projected**2
-    free = np.maximum(rows - 1 - (variances * weights).sum(1), 1e-9)
-    # Each degree of freedom counts 1.4 times, since the plain criterion often fits a few rows exactly.
-    best = int(np.argmin(np.maximum(squares.sum(1), 1e-12) / np.maximum(rows - 1.4 * (rows - free), 1e-9) ** 2))
-    slopes = axes @ (weights[best, :, None] * projected)
-    return slopes, mean - centre @ slopes, np.sqrt(np.maximum(squares[best], 0) / max(free[best], 1))
+def regress(inputs: Floats, output: Floats) -> tuple[Floats, float, float]:
+    """Slopes, the intercept and the residual standard deviation, by automatic relevance determination (MacKay, 1992).
+
+    Each slope has a prior variance of its own. One penalty for all would shrink the few that matter, such as that of
+    a variable's last value, along with the many that do not.
+    """
+    rows, centre, slopes = len(inputs), inputs.mean(0), np.zeros(inputs.shape[1])
+    inputs, target = inputs - centre, output - output.mean()
+    norms = np.linalg.norm(inputs, axis=0)
+    strength = np.abs(target @ inputs) / np.maximum(norms, 1e-9)
+    used = np.argsort(-strength, kind="stable")[: min(MOST_INPUTS, np.count_nonzero(norms > 1e-6))]
+    gram, moments, total = inputs[:, used].T @ inputs[:, used], target @ inputs[:, used], target @ target
+    noise, prior, found = total / rows + 1e-12, np.full(len(used), 0.1), np.zeros(len(used))
+    for _ in range(RELEVANCE_STEPS):
+        covariance = np.linalg.inv(gram / noise + np.diag(1 / prior))
+        found, determined = covariance @ moments / noise, np.maximum(1 - covariance.diagonal() / prior, 1e-9)
+        squares = max(total - 2 * found @ moments + found @ gram @ found, 1e-8 * rows)
+        noise, prior = squares / max(rows - 1 - determined.sum(), 1), found**2 / determined / SCEPTICISM + LEAST_PRIOR
+    slopes[used] = found
+    return slopes, float(output.mean() - centre @ slopes), float(noise**0.5)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from missdiff.groups.dynamics import least_change
-from missdiff.groups.features import Design, embed, embed_all, is_nominal, ridge
+from missdiff.groups.features import Design, embed, embed_all, is_nominal, regress
 from missdiff.groups.grouping import Panel
 from missdiff.groups.subsets import Context, Region, SubsetConstraints, hidden_transforms, with_hidden_first
-from missdiff.groups.training import Trainer
+from missdiff.groups.training import Trainer, with_features
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.positivity import redraw_behind_lifted_gates
 from missdiff.rules.propagation.constraints import Constraints
@@ -147,7 +147,7 @@ def complete(
     method: MaskedDiffusion, rules: SubsetConstraints, features: Floats, values: Floats, rng: np.random.Generator | None
 ) -> Floats:
     """Draws or best guesses from a network, with these `features` as its context."""
-    transforms = [*method.transforms[:-1], Context.of(features)]
+    transforms = with_features(method.transforms, features)
     method, decoder = MaskedDiffusion(transforms, method.network, method.order), rules.decoder(transforms)
     return method.best_guess(values, decoder) if rng is None else method.fill(values, decoder, rng)[0]
 
@@ -274,7 +274,7 @@ def _weights(terms: Floats, transform: Transform, column: Floats) -> Floats:
     known: Flags = ~np.isnan(column)
     if not known.any() or not terms.shape[1]:
         return np.zeros(terms.shape[2])
-    return ridge(terms[known].reshape(-1, terms.shape[2]), embed(transform, column)[known].reshape(-1, 1))[0][:, 0]
+    return regress(terms[known].reshape(-1, terms.shape[2]), embed(transform, column)[known].ravel())[0]
 
 
 def _context(

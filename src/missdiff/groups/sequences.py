@@ -6,7 +6,7 @@ number is then drawn within that class, so that both its steps and its own distr
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from missdiff.groups.dynamics import least_change
 from missdiff.groups.features import NO_GROUP_EFFECT, Design, embed_all, owners
 from missdiff.groups.grouping import Panel
 from missdiff.groups.subsets import Context, Region, SubsetConstraints, hidden_transforms, with_hidden_first
-from missdiff.groups.training import Trainer, without_features
+from missdiff.groups.training import Trainer, with_features, without_features
 from missdiff.host import isolated
 from missdiff.masked.autoregressive import Autoregressive
 from missdiff.masked.sampler import draw_in_order
@@ -23,6 +23,8 @@ from missdiff.nn.interface import cells_of, generator_from
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.grid import snap
 from missdiff.schema.variable import Flags, Floats, Indices, Limits
+from missdiff.transforms.calibration import Calibrator
+from missdiff.transforms.decoder import Decoder
 from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform, fit_transforms
 
@@ -30,7 +32,7 @@ FEWEST_GROUPS, FEWEST_FIRST_ROWS, UNTIMED_FIRST_ROWS = 6, 30, 2000
 FEWEST_OBSERVED = 10
 # Rows without a time are drawn in batches of this share of those before them, which hardly changes the running sums.
 BATCH_SHARE = 1 / 16
-ROWS_PER_PASS = 8192
+ROWS_PER_PASS, ROWS_TO_CALIBRATE = 8192, 4000
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,36 @@ class RowNetwork:
     order: list[int]
     network: Autoregressive
 
-    @isolated()
-    @torch.inference_mode()
     def draw(self, rules: SubsetConstraints, features: Floats, rng: np.random.Generator) -> Floats:
         """The rows of `rules`, with the varying variables drawn."""
-        transforms, device = [*self.transforms[:-1], Context.of(features)], self.network.layout.device
-        decoder, generator = rules.decoder(transforms), generator_from(rng, device)
-        values = rules.values()
+        decoder = rules.decoder(with_features(self.transforms, features))
+        return rules.whole(self._complete(rules.values(), decoder, rng))
+
+    def calibrated(self, rules: SubsetConstraints, features: Floats, rng: np.random.Generator) -> "RowNetwork":
+        """So that after the real earlier rows, it draws the shares that the real rows of `rules` have.
+
+        If each step keeps a variable's distribution, so does a whole sequence. Without this, the draws would shy away
+        from the ends of the safe range, a little more with each row.
+        """
+        real = rules.values()
+        empty = np.full((ROWS_TO_CALIBRATE, real.shape[1]), np.nan)
+        empty[:, -1] = np.arange(len(empty)) % len(real)
+        calibrator = Calibrator(rules.decoder(with_features(self.transforms, features)), real)
+        self._complete(empty, calibrator, rng)
+        return replace(self, transforms=without_features(calibrator.transforms))
+
+    @isolated()
+    @torch.inference_mode()
+    def _complete(self, values: Floats, decoder: Decoder, rng: np.random.Generator) -> Floats:
+        device = self.network.layout.device
+        generator = generator_from(rng, device)
         for start in range(0, len(values), ROWS_PER_PASS):
             batch = values[start : start + ROWS_PER_PASS]
-            filled, cells = torch.from_numpy(batch[None].copy()).to(device), cells_of(transforms, batch[None], device)
+            filled = torch.from_numpy(batch[None].copy()).to(device)
+            cells = cells_of(decoder.transforms, batch[None], device)
             draw_in_order(self.network, cells, filled, np.isnan(batch), self.order, decoder, generator)
             batch[:] = filled[0].cpu().numpy()
-        return rules.whole(values)
+        return values
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,10 @@ class SequenceModel:
         panel: Panel,
         trainer: Trainer,
     ) -> "SequenceModel":
-        """From completed rows in the panel's order. Only the `observed` cells are scored."""
+        """From completed rows in the panel's order. Only the `observed` cells are scored.
+
+        The `constraints` are those of synthetic rows.
+        """
         parts = design, transforms, constraints, filled, observed, panel
         return cls(
             design, transforms, _fit_first(*parts, trainer.stage(0, 0.25)), _fit_later(*parts, trainer.stage(0.25, 1))
@@ -135,7 +157,10 @@ def _fit_first(
     values = np.column_stack([filled[at][:, varying], np.arange(len(at))])
     scored = np.column_stack([observed[at][:, varying], np.zeros(len(at), bool)])
     order = with_hidden_first(design.order, varying, ())
-    return RowNetwork(without_features(own), order, trainer.autoregressive(values, scored, own, panel.group[at], order))
+    network = trainer.autoregressive(values, scored, own, panel.group[at], order)
+    left = panel.sizes[panel.group[at]] - 1
+    rules = FirstRows(constraints, design, transforms, filled[at], left, own)
+    return RowNetwork(own, order, network).calibrated(rules, features, trainer.rng)
 
 
 def _fit_later(
@@ -169,7 +194,7 @@ def _fit_later(
     own = [*(transforms[j] for j in varying), *hidden, Context.of(features)]
     order = with_hidden_first(design.order, varying, divided)
     network = trainer.autoregressive(values, scored & ~rules.implied(values), own, panel.group[at], order)
-    return RowNetwork(without_features(own), order, network)
+    return RowNetwork(own, order, network).calibrated(rules, features, trainer.rng)
 
 
 def stepped(design: Design) -> list[int]:
@@ -179,10 +204,11 @@ def stepped(design: Design) -> list[int]:
 def _first_transforms(
     design: Design, transforms: Sequence[Transform], shown: Floats, people: Indices | None, trainer: Trainer
 ) -> list[Transform]:
-    """First rows have distributions of their own: all may be on day 0."""
+    """In first rows, a variable with a trend has a distribution of its own: all may be on day 0."""
     own = {j: transforms[j] for j in design.varying}
     if design.timed:
-        enough = [j for j in own if np.count_nonzero(~np.isnan(shown[:, j])) >= min(FEWEST_OBSERVED, len(shown))]
+        seen = (~np.isnan(shown)).sum(0)
+        enough = [j for j in own if design.dynamics[j].trend and seen[j] >= min(FEWEST_OBSERVED, len(shown))]
         variables = [transforms[j].variable for j in enough]
         own |= zip(
             enough, fit_transforms(variables, shown[:, enough], people, trainer.settings.rare, trainer.rng), strict=True
@@ -234,7 +260,7 @@ class History:
 
 
 class InSequence(SubsetConstraints):
-    """The time leaves room for the rows that are `left`."""
+    """The time, and what rises with it, leaves room for the rows that are `left`."""
 
     def __init__(
         self,
@@ -255,23 +281,21 @@ class InSequence(SubsetConstraints):
         return bool(self.design.dynamics[variable].trend)
 
     def bounds(self, variable: int, at: Indices, whole: Floats, limits: Limits) -> Limits:
-        if variable != self.design.grouping.time:
+        if variable != self.design.grouping.time and not self.design.least_step(variable):
             return limits
-        return self.narrowed(
-            variable, limits, Region(np.full(len(at), -np.inf), self._latest(variable, limits, self.left[at]))
-        )
+        highest = self._highest(variable, limits, self.left[at])
+        return self.narrowed(variable, limits, Region(np.full(len(at), -np.inf), highest))
 
-    def _latest(self, time: int, limits: Limits, left: Indices) -> Floats:
-        """The latest time from which the rows that are left can still follow, or else the earliest."""
-        dynamics = self.design.dynamics[time]
+    def _highest(self, variable: int, limits: Limits, left: Indices) -> Floats:
+        """The highest value from which the rows that are left can still follow, or else the lowest."""
         if limits.low is not None and limits.high is not None:
-            least = dynamics.step_lows[0] + dynamics.per_row if dynamics.step_lows else 0.0
-            return np.maximum(limits.high - left * least, limits.low)
-        axis = np.sort(self.axes[time])
+            return np.maximum(limits.high - left * self.design.least_step(variable), limits.low)
+        dynamics = self.design.dynamics[variable]
+        axis = np.sort(self.axes[variable])
         allowed = (
             np.ones((len(left), len(axis)), bool)
             if limits.allowed is None
-            else limits.allowed[:, np.argsort(self.axes[time])]
+            else limits.allowed[:, np.argsort(self.axes[variable])]
         )
         highest = len(axis) - 1 - allowed[:, ::-1].argmax(1)
         return np.asarray(axis[np.maximum(highest - left * dynamics.strict, allowed.argmax(1))])

@@ -20,7 +20,6 @@ from missdiff.groups.synthesis import synthesize
 from missdiff.groups.training import Trainer
 from missdiff.host import isolated
 from missdiff.masked.method import drawing_order
-from missdiff.rules.propagation.constraints import Constraints
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats
@@ -68,6 +67,7 @@ class GroupedState(FittedTable):
             constraints = structure.constraints(
                 spans(transforms, protect=False), protect=False, plausible=plausible_ranges(transforms)
             )
+            protecting = structure.constraints(spans(transforms, protect=True), protect=True)
             order = drawing_order(transforms, panel.spread(values, constant), constraints)
             design = Design.find(grouping, constant, order, structure, transforms, values, panel, rare)
 
@@ -76,13 +76,15 @@ class GroupedState(FittedTable):
                 stage = trainer.stage(0, END_OF_GROUPS)
                 group_model = GroupModel.fit(design, transforms, constraints, order, values, panel, stage)
                 filled = group_model.fill(values, panel, constraints, rng, panel.sizes)[0]
+                if not trainer.settings.impute_only:
+                    group_model = group_model.calibrated(filled, panel, protecting, rng)
             if design.varying:
                 stage = trainer.stage(END_OF_GROUPS, END_OF_IMPUTER)
                 imputer = RowImputer.fit(design, structure, transforms, constraints, filled, panel, stage)
                 filled = imputer.fill(filled, panel, constraints, rng)
             if design.varying and not trainer.settings.impute_only:
                 stage = trainer.stage(END_OF_IMPUTER, 1)
-                sequences = SequenceModel.fit(design, transforms, constraints, filled, ~np.isnan(values), panel, stage)
+                sequences = SequenceModel.fit(design, transforms, protecting, filled, ~np.isnan(values), panel, stage)
             gap_model = GapModel.fit(structure, transforms, values, filled, panel)
         trainer.monitor.report(1)
         models = group_model, imputer, sequences, gap_model
@@ -96,21 +98,12 @@ class GroupedState(FittedTable):
         if not np.isnan(values).any():
             return values
         panel = self.design.grouping.arrange(frame, self.schema, values)
-        return panel.restore(self.complete(values[panel.order], panel, self.imputing_constraints, rng))
+        return panel.restore(self.impute_in_order(values[panel.order], panel, rng))
 
-    def complete(
-        self,
-        values: Floats,
-        panel: Panel,
-        constraints: Constraints,
-        rng: np.random.Generator | None,
-        *,
-        synthetic: bool = False,
-    ) -> Floats:
-        """Impute rows that are in the panel's order."""
+    def impute_in_order(self, values: Floats, panel: Panel, rng: np.random.Generator | None) -> Floats:
         if self.group_model:
-            values = self.group_model.fill(values, panel, constraints, rng, panel.sizes)[0]
-        return self.imputer.fill(values, panel, constraints, rng, not synthetic) if self.imputer else values
+            values = self.group_model.fill(values, panel, self.imputing_constraints, rng, panel.sizes)[0]
+        return self.imputer.fill(values, panel, self.imputing_constraints, rng) if self.imputer else values
 
     def describe_rows(self, *, found: bool) -> list[str]:
         shown = [j for j in self.design.constant if j < len(self.schema.variables)]

@@ -147,16 +147,16 @@ class GroupSampler:
 
     def whole_groups(self, values: Floats, most_rows: float = math.inf) -> Drawn:
         """A group for each partial row of the schema's variables, as far as `most_rows` reach."""
-        assert self.state.group_model
-        known, time = self._extended(values), self.design.grouping.time
-        groups, sizes = self.state.group_model.fill(known, Panel.of_single_rows(len(known)), self.constraints, self.rng)
+        known = self._extended(values)
+        groups, sizes = self._groups(known, Panel.of_single_rows(len(known)), None)
         lengths = np.diff(np.minimum(np.r_[0, sizes.cumsum()], most_rows)).astype(np.intp)
         panel = Panel.in_file_order(np.repeat(np.arange(len(lengths)), lengths))
         filled = self._rows_of(groups[panel.group], panel, sizes[: len(panel.sizes)])
-        kept = np.ones(len(filled), bool)
-        if time is not None and self.design.dynamics[time].strict:
-            # Where the rules leave no later time, the group ends.
-            kept[1:] = (np.diff(self.design.on_axis(time, filled[:, time])) > 0) | (panel.position[1:] == 0)
+        # Where a variable that always moves on has met the end of its range, the group ends.
+        strict = [j for j in self.design.varying if self.design.dynamics[j].strict]
+        cells = np.where(self.structure.inapplicable(filled), np.nan, filled)[:, strict]
+        stuck = (cells == np.roll(cells, 1, 0)).any(1) & (panel.position > 0)
+        kept = panel.sums_before(stuck) + stuck == 0
         filled, group = filled[kept], panel.group[kept]
         return Drawn(filled, ~np.isnan(known)[group], self.design.grouping.arrange_codes(group, filled))
 
@@ -237,11 +237,13 @@ class GroupSampler:
         return filled, self.design.grouping.arrange_codes(group, filled)
 
     def _complete_constants(self, values: Floats) -> Floats:
-        assert self.state.group_model
-        lone = Panel.of_single_rows(len(values))
-        return self.structure.finish(
-            self.state.group_model.fill(self._extended(values), lone, self.constraints, self.rng)[0]
-        )
+        return self.structure.finish(self._groups(self._extended(values), Panel.of_single_rows(len(values)), None)[0])
+
+    def _groups(self, known: Floats, panel: Panel, sizes: Indices | None) -> tuple[Floats, Indices]:
+        """With the constant variables drawn, and the sizes if they are not given."""
+        if not (model := self.state.group_model):
+            return known, panel.sizes
+        return model.fill(known, panel, self.constraints, self.rng, sizes, synthetic=True)
 
     def _extended(self, values: Floats) -> Floats:
         known = self.structure.extend(values, "sample")
@@ -250,12 +252,11 @@ class GroupSampler:
         return known
 
     def _imputed(self, known: Floats, panel: Panel) -> Floats:
-        return self.state.complete(known, panel, self.constraints, self.rng, synthetic=True)
+        known, imputer = self._groups(known, panel, panel.sizes)[0], self.state.imputer
+        return imputer.fill(known, panel, self.constraints, self.rng, may_stretch=False) if imputer else known
 
     def _in_sequence(self, known: Floats, panel: Panel) -> Floats:
-        if self.state.group_model:
-            known = self.state.group_model.fill(known, panel, self.constraints, self.rng, panel.sizes)[0]
-        return self._rows_of(known, panel, panel.sizes)
+        return self._rows_of(self._groups(known, panel, panel.sizes)[0], panel, panel.sizes)
 
     def _rows_of(self, known: Floats, panel: Panel, sizes: Indices) -> Floats:
         """The first rows of groups of these `sizes`, whose constant variables are complete."""

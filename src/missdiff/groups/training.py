@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from missdiff.groups.features import ridge
+from missdiff.groups.features import regress
 from missdiff.groups.subsets import Context, SubsetConstraints
 from missdiff.masked.autoregressive import Autoregressive, AutoregressiveShape
 from missdiff.masked.batches import Batches, Refill
@@ -89,9 +89,13 @@ class Trainer:
         return network
 
 
+def with_features(transforms: Sequence[Transform], features: Floats) -> list[Transform]:
+    return [*transforms[:-1], Context.of(features)]
+
+
 def without_features(transforms: Sequence[Transform]) -> list[Transform]:
     """A fitted model keeps nothing of the training rows' context."""
-    return [*transforms[:-1], Context.of(np.empty((0, transforms[-1].class_scores.shape[1])))]
+    return with_features(transforms, np.empty((0, transforms[-1].class_scores.shape[1])))
 
 
 def _people(groups: Indices) -> tuple[Indices | None, int]:
@@ -137,8 +141,9 @@ def _start_from_regressions(network: Autoregressive, scores: Floats, scored: Fla
             scores[scored[:, variable]] if scored[:, variable].sum() > 2 else scores,
             position < position[own.start],
         )
-        coefficients, intercept[own], sd[own] = ridge(rows[:, earlier], rows[:, own])
-        slopes[own, earlier], margins[:, own] = coefficients.T, (rows[:, own].mean(0), rows[:, own].std(0))
+        for score in range(own.start, own.stop):
+            slopes[score, earlier], intercept[score], sd[score] = regress(rows[:, earlier], rows[:, score])
+        margins[:, own] = rows[:, own].mean(0), rows[:, own].std(0)
     margins[1] = np.maximum(margins[1], LEAST_SD)
     for buffer, values in zip(
         (network.slopes, network.intercept, network.sd, network.margins),

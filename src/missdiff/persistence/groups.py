@@ -54,6 +54,7 @@ class Saved:
     design: Design
     identifiers: Identifiers
     means: tuple[int, ...]
+    sampling_transforms: list[Json]
     neighbour_weights: list[Floats]
     networks: dict[str, Network]
 
@@ -80,7 +81,9 @@ def write_groups(state: GroupedState) -> tuple[Json, Tensors]:
         networks[key] = Network(added, write_transforms(transforms), context.class_scores.shape[1], Json(data))
         tensors |= {f"groups.{key}.{name}": tensor for name, tensor in own.items()}
     means, weights = groups.means if groups else (), imputer.weights if imputer else []
-    return converter.unstructure(Saved(state.group_count, design, state.identifiers, means, weights, networks)), tensors
+    sampling = write_transforms(groups.sampling_transforms[:-1]) if groups else []
+    saved = Saved(state.group_count, design, state.identifiers, means, sampling, weights, networks)
+    return converter.unstructure(saved), tensors
 
 
 def read_groups(
@@ -104,8 +107,12 @@ def read_groups(
         layout = layout_of(own, device, context=1)
         return RowNetwork(own, read_order(network.method, layout), read_autoregressive(network.method, weights, layout))
 
-    groups = GroupModel(design, transforms, saved.means, read("constants")) if saved.count > 1 else None
-    imputer = sequences = None
+    groups = imputer = sequences = None
+    if saved.count > 1:
+        method = read("constants")
+        variables = [transform.variable for transform in method.transforms[:-1]]
+        sampling = [*read_transforms(saved.sampling_transforms, variables), method.transforms[-1]]
+        groups = GroupModel(design, transforms, saved.means, method, sampling)
     if design.varying:
         imputer = RowImputer(design, structure, transforms, saved.neighbour_weights, read("imputer"))
     if "first_rows" in networks:
@@ -137,4 +144,4 @@ def _try_out(state: GroupedState) -> None:
     rng, panel = np.random.default_rng(0), Panel.in_file_order(np.zeros(2, np.intp))
     drawn = GroupSampler(state, rng).from_values(np.full((2, len(state.schema.variables)), np.nan), panel.group)
     state.gap_model.draw(drawn.filled, panel, rng)
-    state.complete(np.full_like(drawn.filled, np.nan), panel, state.imputing_constraints, None)
+    state.impute_in_order(np.full_like(drawn.filled, np.nan), panel, None)
