@@ -26,7 +26,7 @@ from missdiff.schema.variable import Flags, Floats, Indices, Limits
 from missdiff.transforms.calibration import Calibrator
 from missdiff.transforms.decoder import Decoder
 from missdiff.transforms.numeric import NumericTransform
-from missdiff.transforms.table import Transform, fit_transforms
+from missdiff.transforms.table import Transform
 
 FEWEST_GROUPS, FEWEST_FIRST_ROWS, UNTIMED_FIRST_ROWS = 6, 30, 2000
 FEWEST_OBSERVED = 10
@@ -153,7 +153,7 @@ def _fit_first(
     at = trainer.choose(np.flatnonzero(panel.position <= wanted // groups))
     shown, people = np.where(observed[at], filled[at], np.nan), panel.group[at] if groups >= FEWEST_GROUPS else None
     features = History(design, transforms).of_groups(filled[at], panel.sizes[panel.group[at]])
-    own = [*_first_transforms(design, transforms, shown, people, trainer), Context.of(features)]
+    own = [*_first_transforms(design, transforms, shown, people, panel.order[at], trainer), Context.of(features)]
     values = np.column_stack([filled[at][:, varying], np.arange(len(at))])
     scored = np.column_stack([observed[at][:, varying], np.zeros(len(at), bool)])
     order = with_hidden_first(design.order, varying, ())
@@ -202,7 +202,12 @@ def stepped(design: Design) -> list[int]:
 
 
 def _first_transforms(
-    design: Design, transforms: Sequence[Transform], shown: Floats, people: Indices | None, trainer: Trainer
+    design: Design,
+    transforms: Sequence[Transform],
+    shown: Floats,
+    people: Indices | None,
+    rows: Indices,
+    trainer: Trainer,
 ) -> list[Transform]:
     """In first rows, a variable with a trend has a distribution of its own: all may be on day 0."""
     own = {j: transforms[j] for j in design.varying}
@@ -210,9 +215,7 @@ def _first_transforms(
         seen = (~np.isnan(shown)).sum(0)
         enough = [j for j in own if design.dynamics[j].trend and seen[j] >= min(FEWEST_OBSERVED, len(shown))]
         variables = [transforms[j].variable for j in enough]
-        own |= zip(
-            enough, fit_transforms(variables, shown[:, enough], people, trainer.settings.rare, trainer.rng), strict=True
-        )
+        own |= zip(enough, trainer.transforms(variables, shown[:, enough], people, rows), strict=True)
     return [t.trimmed() if isinstance(t, NumericTransform) else t for t in own.values()]
 
 

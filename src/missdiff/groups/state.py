@@ -24,7 +24,7 @@ from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats
 from missdiff.transforms.plausibility import plausible_ranges
-from missdiff.transforms.table import fit_transforms, spans
+from missdiff.transforms.table import spans
 
 # Where each model's share of the training time ends.
 END_OF_GROUPS, END_OF_IMPUTER = 0.15, 0.6
@@ -63,7 +63,7 @@ class GroupedState(FittedTable):
             once = values.copy()
             once[:, constant] = np.nan
             once[panel.starts[:, None], constant] = panel.first_observed(values[:, constant])
-            transforms = fit_transforms(structure.variables, once, None if is_series else panel.group, rare, rng)
+            transforms = trainer.transforms(structure.variables, once, None if is_series else panel.group, panel.order)
             constraints = structure.constraints(
                 spans(transforms, protect=False), protect=False, plausible=plausible_ranges(transforms)
             )

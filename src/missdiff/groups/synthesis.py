@@ -105,7 +105,7 @@ class GroupSampler:
             return Drawn(filled, np.broadcast_to(is_given, filled.shape), panel)
 
         def complete_rows(values: Floats) -> Floats:
-            return self.structure.finish(self._imputed(self._extended(values), Panel.of_single_rows(len(values))))
+            return self.structure.finish(self.imputed(self._extended(values), Panel.of_single_rows(len(values))))
 
         return self.from_values(known_cells(schema, given, count, complete_rows, self.rng), None)
 
@@ -143,7 +143,7 @@ class GroupSampler:
             constants = np.where(np.isin(np.arange(known.shape[1]), design.constant), known, np.nan)
             known[:, time] = self._in_sequence(constants, panel)[:, time]
             panel = Panel(panel.order, panel.sizes, design.on_axis(time, known[:, time]))
-        return Drawn(self._imputed(known, panel), given, panel)
+        return Drawn(self.imputed(known, panel), given, panel)
 
     def whole_groups(self, values: Floats, most_rows: float = math.inf) -> Drawn:
         """A group for each partial row of the schema's variables, as far as `most_rows` reach."""
@@ -193,12 +193,12 @@ class GroupSampler:
         if attempt >= ATTEMPTS_IN_THE_SAME_GROUP and self.state.group_model:
             known = np.where(given[at], filled[at], np.nan)
             has_varying = given[at][:, self.design.varying].any()
-            filled[at] = self._imputed(known, part) if has_varying else self._in_sequence(known, part)
+            filled[at] = self.imputed(known, part) if has_varying else self._in_sequence(known, part)
             return at
         free = [j for j in self.design.varying if j != time or attempt >= ATTEMPTS_AT_THE_SAME_TIME]
         cells = faulty[:, None], free
         filled[cells] = np.where(given[cells], filled[cells], np.nan)
-        filled[at] = self._imputed(filled[at], part)
+        filled[at] = self.imputed(filled[at], part)
         return at
 
     def _pick(
@@ -251,7 +251,8 @@ class GroupSampler:
             self.structure.check(known)
         return known
 
-    def _imputed(self, known: Floats, panel: Panel) -> Floats:
+    def imputed(self, known: Floats, panel: Panel) -> Floats:
+        """Complete rows that are in the panel's order, whichever of their cells are known."""
         known, imputer = self._groups(known, panel, panel.sizes)[0], self.state.imputer
         return imputer.fill(known, panel, self.constraints, self.rng, may_stretch=False) if imputer else known
 
@@ -262,7 +263,7 @@ class GroupSampler:
         """The first rows of groups of these `sizes`, whose constant variables are complete."""
         if self.state.sequences:
             return self.state.sequences.draw(known, panel, sizes, self.constraints, self.rng)
-        return self._imputed(known, panel)
+        return self.imputed(known, panel)
 
 
 def _strata(margins: Sequence[Margin], rows: Floats) -> Indices:

@@ -17,10 +17,11 @@ from missdiff.nn.holdout import RowSplit
 from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout_of
 from missdiff.nn.training import Monitor, Schedule, train
 from missdiff.plan import FitPlan, NetworkPlan, choose_switches, make_plan
+from missdiff.privacy.holders import Holders
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.schema.variable import Flags, Floats, Indices
+from missdiff.schema.variable import Flags, Floats, Indices, Variable
 from missdiff.settings import Settings
-from missdiff.transforms.table import Transform
+from missdiff.transforms.table import Transform, fit_transforms
 
 MOST_ROWS, MOST_ROWS_TO_REGRESS = 100_000, 10_000
 FEWEST_GROUPS_TO_SPLIT = 6
@@ -36,6 +37,15 @@ class Trainer:
     monitor: Monitor
     rng: np.random.Generator
     plans: list[FitPlan] = field(default_factory=list)
+    holders: Holders | None = None  # in a linked table, where a person may have several groups
+
+    def transforms(
+        self, variables: Sequence[Variable], values: Floats, groups: Indices | None, rows: Indices
+    ) -> list[Transform]:
+        """From the `values` of these `rows` of the table."""
+        if self.holders:
+            return self.holders.take(rows).fit_transforms(variables, values, self.settings.rare, self.rng)
+        return fit_transforms(variables, values, groups, self.settings.rare, self.rng)
 
     def stage(self, start: float, end: float) -> "Trainer":
         return replace(self, monitor=self.monitor.stage(start, end))
