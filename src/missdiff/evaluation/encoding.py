@@ -33,7 +33,7 @@ class Encoding:
         self, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None, rare: int = 5, group: Hashable = None
     ) -> None:
         self.schema = Schema.infer(frame, columns, rare, group)
-        self.positions = np.flatnonzero([column.modelled for column in self.schema.descriptions()])
+        self.positions = np.array(self.schema.positions, np.intp)
         if not len(self.positions):
             raise MissDiffError(
                 "The table has no numbers, dates or categories to work on. If a column was taken for an identifier "

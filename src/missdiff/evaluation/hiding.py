@@ -58,6 +58,7 @@ def hide_cells(
         kept = list(rng.permutation(width)[: max(1, round(_DRIVER_SHARE * width))])
     exposed = ~np.isnan(values)
     exposed[:, kept] = False
+    exposed[:, 1:] &= np.diff(encoding.positions) > 0  # a multi-select column is hidden once, by its first option
     if not exposed.any():
         raise MissDiffError("No column is left to hide cells in. Keep fewer columns, or give a wider table.")
 

@@ -36,12 +36,11 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, learned: "FittedState", frame: pd.DataFrame, copies: Iterable[pd.DataFrame]) -> "Tally":
         schema, structure = learned.schema, learned.structure
-        modelled = [column.modelled for column in schema.descriptions()]
 
         def missing_in(table: pd.DataFrame, values: Floats) -> Flags:
             # In a modelled column, text such as "NA" can be a missing value too.
             missing: Flags = table.isna().to_numpy(copy=True)
-            missing[:, modelled] |= np.isnan(values)
+            missing[:, schema.positions] |= np.isnan(values)
             return missing
 
         observed = schema.encode(frame)

@@ -93,11 +93,18 @@ def judge_imputed(
             "Give the same rows in the same order."
         )
     values = np.array([original.encoding.values(copy, "imputed") for copy in copies])
+    bounds = original.schema.bounds(original.frame)
+    for j, (low, high) in bounds.items():
+        # A draw beyond its detection limit says what the cell said.
+        drawn = values[..., j]
+        values[..., j] = np.where((low <= drawn) & (drawn <= high), original.values[:, j], drawn)
     was_gap = np.isnan(original.values)
     fills = np.where(was_gap, values, np.nan)
     filled = (~np.isnan(fills)).sum(axis=1)
     has_fills = filled.any(axis=0)
-    trial = hide_some_cells(original, imputer, has_fills) if imputer and has_fills.any() else None
+    # A censored cell has no true value to set a draw against.
+    testable = has_fills & ~np.isin(np.arange(len(has_fills)), list(bounds))
+    trial = hide_some_cells(original, imputer, testable) if imputer and testable.any() else None
     answers = [j for gate in original.structure.gates for j in gate.blanks if has_fills[j]]
     lost = was_gap & ~original.inapplicable
     checks = zip(*(original.check_rules(copy, same_rows=True) for copy in values), strict=True)
