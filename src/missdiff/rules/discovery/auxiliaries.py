@@ -64,11 +64,10 @@ def find_auxiliaries(
             kept += _absences(function, values, variables)
         elif forest.admits(function) and len(kept) < 8 + len(variables) // 4:
             forest.add(function)
-            kept += [
-                function,
-                *(_premises(function, values, variables, columns) if isinstance(function, Indicator) else ()),
-            ]
-    return kept
+            kept.append(function)
+    ties = {frozenset(function.inputs) for function in kept}
+    indicators = (f for f in paying if isinstance(f, Indicator) and frozenset(f.inputs) in ties)
+    return kept + [rule for f in in_time(indicators, deadline) for rule in _premises(f, values, variables, columns)]
 
 
 class _Forest:

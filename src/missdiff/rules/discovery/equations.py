@@ -22,6 +22,8 @@ MAX_POWER = 3
 MAX_DIGITS, MAX_DIGITS_IF_ROUNDED = 15, 5
 # The rounding error may be this share of the standard deviation of its least term. More is only a correlation.
 MOST_ROUNDING_ERROR = 0.15
+# Half of the rows lie within rounding of many a regression line.
+MOST_EXCEPTIONS, MOST_EXCEPTIONS_IF_ROUNDED = 0.5, 0.1
 # Least trimmed squares: each fit takes this share of the rows, those that lie closest to the fit before.
 TRIMMING = (1.0, 0.95, 0.8, 0.6, 0.6)
 
@@ -107,8 +109,9 @@ class _Search:
                 break
             errors = np.abs(cells @ fitted - np.median(cells @ fitted))
         weights = fitted / np.abs(fitted).min() if self.product else fitted / np.median(np.abs(fitted))
+        # A residual must be plain to read: no weights, and at most one square.
         whole, units = np.rint(weights), {self.variables[j].unit for j in members}
-        if len(units) == 1 and np.abs(whole).max() <= (MAX_POWER if self.product else 1):
+        if len(units) == 1 and np.abs(np.abs(whole) - 1).sum() <= self.product:
             self.proposed += [Residual(members, tuple(whole.tolist()), self.product)] * np.allclose(weights, whole, 0.3)
 
     def _keep_best(self, trials: Iterator[Equation]) -> bool:
@@ -118,7 +121,8 @@ class _Search:
             if not (count := rule.broken(self.values, self.variables).sum()):
                 self.found.append(rule)
                 return True
-            nearly = nearly or (rule if 2 * count < all_known(self.values, rule.members).sum() else None)
+            most = MOST_EXCEPTIONS_IF_ROUNDED if any(getattr(rule, "slack", ())) else MOST_EXCEPTIONS
+            nearly = nearly or (rule if count < most * all_known(self.values, rule.members).sum() else None)
         self.proposed += [Indicator.of(nearly, self.values, self.variables)] if nearly else []
         return bool(nearly)
 
