@@ -74,7 +74,7 @@ def fit_date_part(values: Floats, schema: Schema, date: int, zone: str, part: st
 
 def own_clocks(schema: Schema) -> dict[int, Clock]:
     """For each date that counts in seconds, the clock by which its column shows it."""
-    encoders = [column.encoder for column in schema.columns if column.modelled]
+    encoders = schema.encoders
     return {
         j: Clock(j, int(scale.offset), "" if scale.wall_clock else getattr(scale.arrow_type, "tz", None) or "")
         for j, scale in enumerate(encoder.scale if isinstance(encoder, Quantity) else None for encoder in encoders)
