@@ -177,6 +177,19 @@ class StandardScore(Auxiliary):
 
 
 @dataclass(frozen=True, eq=False)
+class Curve(Auxiliary):
+    """y - f(x), for a monotone f such as a logarithm. f joins the knots, and beyond them nothing is known of it."""
+
+    x: Floats
+    y: Floats  # ascending
+
+    def compute(self, values: Floats, variables: Variables) -> Floats:
+        y, x = values[:, self.inputs].T
+        sign = np.sign(self.x[-1] - self.x[0])
+        return np.asarray(y - np.interp(sign * x, sign * self.x, self.y, left=np.nan, right=np.nan))
+
+
+@dataclass(frozen=True, eq=False)
 class LatentClass(Auxiliary):
     """A class that each of the `links` pairs with one input. A row keeps the rule if some class suits all its cells."""
 

@@ -16,7 +16,7 @@ from missdiff.errors import MissDiffError
 from missdiff.rules.auxiliary import CalendarPart, Indicator, Residual
 from missdiff.rules.calendar import PART_NAMES
 from missdiff.rules.derived import Formula
-from missdiff.rules.discovery.auxiliaries import fit_scales
+from missdiff.rules.discovery.auxiliaries import fit_curve, fit_scales
 from missdiff.rules.discovery.date_parts import fit_date_part, own_clocks
 from missdiff.rules.discovery.equations import fit_rounding
 from missdiff.rules.discovery.inequalities import fit_distinct
@@ -174,6 +174,9 @@ class _Parser:
             if self.variables[first].support or not self.variables[label := self.column()].support:
                 self.fail("it needs a column of many different numbers, and a column of labels.")
             return fit_scales(self.values, self.schema, first, label)
+        if self.accept_phrase("follows a curve of"):
+            curve = None if (other := self.column()) == first else fit_curve(self.values, self.schema, first, other)
+            return curve or self.fail("it needs two columns of many different numbers.")
         if self.accept("and"):
             keys, _ = (first, self.column()), self.accept_phrase("determine") or self.expected("'determine'")
             needs = "two columns of a few labels, each pair of which has one value of the third."

@@ -4,7 +4,16 @@ import re
 
 import numpy as np
 
-from missdiff.rules.auxiliary import CalendarPart, Choice, Combination, Indicator, MonthLength, Residual, StandardScore
+from missdiff.rules.auxiliary import (
+    CalendarPart,
+    Choice,
+    Combination,
+    Curve,
+    Indicator,
+    MonthLength,
+    Residual,
+    StandardScore,
+)
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate
 from missdiff.rules.parser import KEYWORDS, MAX_LENGTH, OWN_DISTRIBUTION, PLAIN_NAME
@@ -42,6 +51,8 @@ class Printer:
                 text = f"the {part} of {names[0]} {absent if never else OWN_DISTRIBUTION}"
             case StandardScore():
                 text = " has its own scale for each ".join(names)
+            case Curve():
+                text = " follows a curve of ".join(names)
             case Choice():
                 text = f"{'at most' if rule.optional else 'exactly'} one of {', '.join(names)} is set"
             case MonthLength():

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from missdiff.rules.auxiliary import Auxiliary, CalendarPart, Indicator, Residual, StandardScore, Variables
+from missdiff.rules.auxiliary import Auxiliary, CalendarPart, Curve, Indicator, Residual, StandardScore, Variables
 from missdiff.rules.calendar import part_named
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.discovery.date_parts import MAX_DATES, own_clocks
 from missdiff.rules.discovery.evidence import evidence_threshold, in_time, subsample
 from missdiff.rules.discovery.payoff import payoff
 from missdiff.rules.discovery.views import level_and_zero_views, point_masses
-from missdiff.rules.relations import Axis, Condition, Linear, Rule, spacing
+from missdiff.rules.relations import Axis, Condition, Linear, Rule, all_known, spacing
 from missdiff.schema.grid import step_of
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats
@@ -24,6 +24,7 @@ SCREEN_ROWS, SCREEN_WORK = 2000, 100_000_000
 MOST_LEVELS = 200
 LEAST_EXPLAINED = 0.6  # of the variance of a number's ranks, by the label that gives it a scale
 FEWEST_FOR_A_SCALE = 8
+LEAST_CORRELATION, MOST_KNOTS = 0.9995, 256  # of a curve
 FEWEST_EXPECTED = 8  # rows, at each number of a part of a date, for its absence to count
 
 
@@ -43,6 +44,7 @@ def find_auxiliaries(
         *(_oriented(f, sample, variables, numbers) if isinstance(f, Residual) else f for f in proposed),
         *_equalities(values, sample, variables, [j for j in columns if not variables[j].support], deadline),
         *_scales(values, sample, schema, columns, numbers, deadline),
+        *_curves(values, sample, schema, [j for j in columns if not variables[j].support], forest, deadline),
         *_calendar_parts(schema, columns, known),
     ]
     paying: dict[Auxiliary, float] = {}
@@ -79,12 +81,14 @@ class _Forest:
 
     def __init__(self, rules: Sequence[Rule], variables: Variables) -> None:
         self.tree, self.settled, self.smooth = np.arange(len(variables)), set[int](), set[int]()
+        self.in_products = set[int]()
         for rule in rules:
             if isinstance(rule, Auxiliary):
                 self.add(rule)
             elif isinstance(rule, Formula) and rule.product and not all(spacing(variables[j]) for j in rule.members):
                 # A product's members at full precision take up whatever the others are. See `order.arranged`.
                 self.smooth.update(j for j in rule.members if not spacing(variables[j]))
+                self.in_products.update(rule.members)
             elif isinstance(rule, Linear | Formula):
                 # What a rounded sum leaves over is worth learning.
                 if rule.determines and (isinstance(rule, Linear) or rule.product or len(rule.members) == 2):
@@ -97,7 +101,10 @@ class _Forest:
     def admits(self, function: Auxiliary) -> bool:
         inputs = list(function.inputs)
         free = isinstance(function, Indicator | CalendarPart) or inputs[0] not in self.settled
-        return free and self.smooth.isdisjoint(inputs) and len(set(self.tree[inputs])) == len(inputs)
+        clear = inputs[0] not in self.in_products or (
+            self.smooth.isdisjoint(inputs) and not isinstance(function, Curve)
+        )
+        return free and clear and len(set(self.tree[inputs])) == len(inputs)
 
     def add(self, function: Auxiliary) -> None:
         self._join(function.inputs)
@@ -163,6 +170,34 @@ def fit_scales(values: Floats, schema: Schema, number: int, label: int) -> Stand
             scale = float(f"{max(middle.std() or cells.std(), step / 4) or 1e-9 * column.std() or 1:.2g}")
             summaries[code] = round(middle.mean(), 2 - int(np.log10(scale))), scale, step
     return StandardScore((number, label), *summaries.T)
+
+
+def _curves(
+    values: Floats, sample: Floats, schema: Schema, numbers: list[int], forest: _Forest, deadline: float | None
+) -> Iterator[Curve | None]:
+    """Numbers that rank the rows alike. The one on the finer grid follows the other, where it can."""
+    ranks = np.nan_to_num(pd.DataFrame(sample[:, numbers]).rank(pct=True).to_numpy() - 0.5)
+    squares = (ranks**2).T @ (ranks != 0)
+    close = np.triu(np.abs(ranks.T @ ranks) > 0.98 * np.sqrt(squares * squares.T), 1)
+    for pair in in_time(np.take(numbers, np.argwhere(close)[: 2 * len(numbers)]).tolist() if numbers else (), deadline):
+        if abs(pd.DataFrame(sample[:, pair]).corr("spearman").iloc[0, 1]) >= LEAST_CORRELATION:
+            steps = {j: schema.variables[j].step / np.nanstd(sample[:, j]) for j in pair}
+            y, x = sorted(pair, key=lambda j: (j in forest.in_products or j in forest.settled, steps[j], -j))
+            yield None if len(point_masses(sample[:, y])) else fit_curve(values, schema, y, x)
+
+
+def fit_curve(values: Floats, schema: Schema, y: int, x: int) -> Curve | None:
+    """Through matching quantiles, each between two rows' values and short of the extremes."""
+    cells = values[all_known(values, (y, x))][:, [y, x]]
+    apart = max(schema.rare, 5)
+    if len(cells) < 6 * apart or any(schema.variables[j].support for j in (y, x)):
+        return None
+    signs = 1, -1 if pd.DataFrame(cells).corr("spearman").iloc[0, 1] < 0 else 1
+    ranked, marks = np.sort(cells * signs, axis=0), np.sin(np.linspace(0, np.pi / 2, MOST_KNOTS)) ** 2
+    at = apart * np.unique(np.rint(1 + marks * (len(cells) // apart - 2)).astype(np.intp))
+    knots = (ranked[at - 1] + ranked[at]) / 2
+    knots = knots[(np.diff(knots, axis=0, prepend=-np.inf) > 0).all(axis=1)] * signs
+    return Curve((y, x), knots[:, 1], knots[:, 0]) if len(knots) > 1 else None
 
 
 def _calendar_parts(schema: Schema, columns: Sequence[int], known: Sequence[Rule]) -> Iterator[CalendarPart]:

@@ -13,6 +13,7 @@ from missdiff.rules.propagation.date_propagator import DatePropagator, past_the_
 from missdiff.rules.propagation.domains import Domain, lattices_for, pack, unpack
 from missdiff.rules.propagation.order import arranged
 from missdiff.rules.propagation.propagators import (
+    ArcPropagator,
     Propagator,
     implied_constraints,
     propagate,
@@ -121,7 +122,7 @@ class Constraints:
         for rule, relaxation in binding.items():
             last |= dict.fromkeys(propagators_for(rule, self._lattices, variables), relaxation)
         for propagator, relaxation in last.items():
-            for j in propagator.outputs:
+            for j in propagator.members[isinstance(propagator, ArcPropagator) :]:
                 self._propagators_into[j].append((propagator, relaxation))
         # A step that gives up nothing would only repeat the one before.
         useful = {Relaxation.NONE, Relaxation.RANGES, Relaxation.FOUND, *(until + 1 for until in binding.values())}

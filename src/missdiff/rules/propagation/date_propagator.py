@@ -17,7 +17,7 @@ class DatePropagator:
 
     def __init__(self, rules: Sequence[DatePart], lattices: Mapping[int, Lattice]) -> None:
         self.clock, self.rules = rules[0].clock, rules
-        self.members = self.inputs = self.outputs = (self.clock.variable, *(rule.variable for rule in rules))
+        self.members = (self.clock.variable, *(rule.variable for rule in rules))
         self._parts = [part_named(rule.part) for rule in rules]
         self._step = lattices[self.clock.variable].step
         self._grain = max(int(self._step), 1)

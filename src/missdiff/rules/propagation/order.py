@@ -38,8 +38,6 @@ def arranged(
             latest = max(relation.members, key=order.index)
             if isinstance(relation, Formula) or (len(relation.members) > 2 and tier[last] == tier[latest]):
                 move(last, after=relation.members)
-        elif isinstance(rule, Auxiliary) and not isinstance(rule, Choice | Indicator):
-            move(rule.inputs[0], after=rule.inputs)
 
     # Any value at full precision fits a product, so these come last. The one that varies least is drawn first: left
     # over, it would take up the errors of all the others.
@@ -51,6 +49,9 @@ def arranged(
         for k, j in enumerate(smooth):
             move(j, after=members.difference(smooth[k:]))
 
+    for rule in [*rules] * 2:
+        if isinstance(rule, Auxiliary) and not isinstance(rule, Choice | Indicator):
+            move(rule.inputs[0], after=rule.inputs)
     for j, function in hidden.items():
         if isinstance(function, Gate):
             # Blank dependents weigh on a gate's flag, which then settles the columns that it tests.

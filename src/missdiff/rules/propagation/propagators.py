@@ -5,11 +5,11 @@ from copy import copy
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 
-from missdiff.rules.auxiliary import Indicator, Residual, StandardScore, Tie
+from missdiff.rules.auxiliary import Curve, Indicator, Residual, StandardScore, Tie
 from missdiff.rules.derived import DUST, ROUNDING, DatePart, Formula
 from missdiff.rules.propagation.date_propagator import DatePropagator
 from missdiff.rules.propagation.domains import Domain, Lattice, pack, unpack
@@ -22,7 +22,7 @@ MAX_IMPLIED = 100
 MAX_SWEEPS = 5
 # How many values of a grid are tried at a time, for the rows that have not yet found one that fits.
 BLOCKS = (1, 8, 64, 256, 256, 256, 256)
-Bounds: TypeAlias = tuple[Floats, Floats]
+type Bounds = tuple[Floats, Floats]
 
 
 class ArcPropagator:
@@ -32,8 +32,7 @@ class ArcPropagator:
         self, source: Axis, target: Axis, allowed: Flags, lattices: Mapping[int, Lattice], variables: Sequence[Variable]
     ) -> None:
         self.source, self.variables = source, variables
-        self.members = source.variable, target.variable
-        self.inputs, self.outputs = self.members[:1], self.members[1:]
+        self.members: tuple[int, ...] = source.variable, target.variable
         source_lattice, target_lattice = lattices[source.variable], lattices[target.variable]
         partners = pack(allowed[:, target.classify(target_lattice.inside(), variables)])
         # The last column answers class -1: a cell that is unknown, or that holds a value never seen.
@@ -68,7 +67,7 @@ class LinearPropagator:
 
     def __init__(self, rule: Linear) -> None:
         self.rule = rule
-        self.members = self.inputs = self.outputs = rule.members
+        self.members = rule.members
 
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         rule = self.rule
@@ -92,7 +91,7 @@ class FormulaPropagator:
 
     def __init__(self, rule: Formula, lattices: Mapping[int, Lattice]) -> None:
         self.rule = rule
-        self.members = self.inputs = self.outputs = rule.members
+        self.members = rule.members
         self._steps = [lattices[j].variable.step for j in rule.members]
         sizes = {k: lattices[j].span / self._steps[k] for k, j in enumerate(rule.members) if self._steps[k]}
         # Of two unknown members, the coarser has fewer values to try, and settles the other.
@@ -166,7 +165,7 @@ class IndicatorPropagator:
     """A reified relation: it binds where its flag is 1, and the flag is 0 where it cannot hold."""
 
     def __init__(self, tie: Tie, relation: Linear | Formula, lattices: Mapping[int, Lattice]) -> None:
-        self.members = self.inputs = self.outputs = (*relation.members, tie.variable)
+        self.members = (*relation.members, tie.variable)
         self._inner = (
             LinearPropagator(relation) if isinstance(relation, Linear) else FormulaPropagator(relation, lattices)
         )
@@ -195,7 +194,7 @@ class ScorePropagator:
 
     def __init__(self, tie: Tie, function: StandardScore) -> None:
         self.function = function
-        self.members = self.inputs = self.outputs = tie.members
+        self.members = tie.members
 
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         number, label, score = (domains[j] for j in self.members)
@@ -211,14 +210,40 @@ class ScorePropagator:
             domain.clamp(np.where(left, least, np.inf).min(axis=1), np.where(left, most, -np.inf).max(axis=1))
 
 
+class CurvePropagator:
+    """y = f(x) + residual, to the nearest step. Beyond its knots, f only goes on rising."""
+
+    def __init__(self, tie: Tie, function: Curve) -> None:
+        self.members = tie.members
+        self._sign = int(np.sign(function.x[-1] - function.x[0]))
+        self._x, self._y = self._sign * function.x, function.y
+
+    def narrow(self, domains: Mapping[int, Domain]) -> None:
+        y, x, residual = own = [domains[j] for j in self.members]
+        (low, high), (least, most), sign = y.bounds(), residual.bounds(), self._sign
+        start, end = (sign * bound for bound in x.bounds()[::sign])
+        lowest, highest = (
+            np.interp(start, self._x, self._y, left=-np.inf),
+            np.interp(end, self._x, self._y, right=np.inf),
+        )
+        back = (
+            np.interp(low - most, self._y, self._x, left=-np.inf),
+            np.interp(high - least, self._y, self._x, right=np.inf),
+        )
+        bounds = (lowest + least, highest + most), [sign * b for b in back[::sign]], (low - highest, high - lowest)
+        for domain, (first, last) in zip(own, bounds, strict=True):
+            domain.clamp(_nearest(first, domain.lattice.step), _nearest(last, domain.lattice.step))
+
+
 def _nearest(values: Floats, step: float | Floats) -> Floats:
     unit = np.where(step > 0, step, 1.0)
     return np.where(step > 0, (np.rint(values / unit) * unit).round(MOST_DECIMALS), values)
 
 
-Propagator: TypeAlias = (
-    ArcPropagator | LinearPropagator | FormulaPropagator | DatePropagator | IndicatorPropagator | ScorePropagator
-)
+class Propagator(Protocol):
+    members: tuple[int, ...]
+
+    def narrow(self, domains: Mapping[int, Domain]) -> None: ...
 
 
 def propagators_for(rule: Rule, lattices: Mapping[int, Lattice], variables: Sequence[Variable]) -> list[Propagator]:
@@ -238,6 +263,8 @@ def propagators_for(rule: Rule, lattices: Mapping[int, Lattice], variables: Sequ
             return [IndicatorPropagator(rule, relation, lattices)]
         case Tie(function=StandardScore() as function):
             return [ScorePropagator(rule, function)]
+        case Tie(function=Curve() as curve):
+            return [CurvePropagator(rule, curve)]
     return []
 
 
@@ -245,7 +272,8 @@ def propagate(propagators: Sequence[Propagator], domains: Mapping[int, Domain]) 
     """Narrow the domains to a fixed point. A propagator that would empty a domain is passed over in that row."""
 
     def versions(propagator: Propagator) -> int:
-        return sum(domains[j].version for j in propagator.inputs)
+        inputs = propagator.members[:1] if isinstance(propagator, ArcPropagator) else propagator.members
+        return sum(domains[j].version for j in inputs)
 
     for arc in (propagator for propagator in propagators if isinstance(propagator, ArcPropagator)):
         arc.apply_known(domains)
