@@ -7,7 +7,7 @@ import numpy as np
 
 from missdiff.missingness.tails import Tails
 from missdiff.rules import calendar
-from missdiff.rules.auxiliary import CalendarPart, Indicator, LatentClass, Residual, StandardScore
+from missdiff.rules.auxiliary import CalendarPart, Curve, Indicator, LatentClass, Residual, StandardScore
 from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.gates import Gate
 from missdiff.rules.relations import Axis, Linear, Pairing, Rule
@@ -85,6 +85,8 @@ def _check_rule(rule: Rule, variables: Sequence[Variable]) -> None:
     if isinstance(rule, StandardScore):
         shapes = {array.shape for array in (rule.centres, rule.scales, rule.steps)}
         require(shapes == {(len(variables[rule.inputs[1]].support),)} and not (rule.scales <= 0).any(), "the scales")
+    if isinstance(rule, Curve):
+        require(rule.x.shape == rule.y.shape and np.diff(rule.x).all() and np.diff(rule.y).min() > 0, "a curve")
     if isinstance(rule, LatentClass):
         require(rule.inputs == tuple(link.second.variable for link in rule.links), "a rule's variables")
         for link in rule.links:

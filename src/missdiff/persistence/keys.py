@@ -26,7 +26,16 @@ from missdiff.groups.identifiers import Identifiers
 from missdiff.missingness.tails import Feature, Tails
 from missdiff.persistence.values import pack, unpack
 from missdiff.privacy.placeholders import Placeholders
-from missdiff.rules.auxiliary import CalendarPart, Choice, Combination, Indicator, MonthLength, Residual, StandardScore
+from missdiff.rules.auxiliary import (
+    CalendarPart,
+    Choice,
+    Combination,
+    Curve,
+    Indicator,
+    MonthLength,
+    Residual,
+    StandardScore,
+)
 from missdiff.rules.blanks import Blanks
 from missdiff.rules.derived import Clock, DatePart, Formula
 from missdiff.rules.gates import Gate
@@ -111,6 +120,7 @@ FIELDS: dict[type, dict[str, str]] = {
     Indicator: _keys("inputs", "relation", "percent", "premise"),
     CalendarPart: _keys("inputs", "clock", "part", "never"),
     StandardScore: _keys("inputs", "centres", "scales", "steps"),
+    Curve: _keys("inputs", "x", "y"),
     Choice: _keys("inputs", "links", "observable"),
     Combination: _keys("inputs", "links"),
     MonthLength: _keys("inputs", "links"),
@@ -148,6 +158,7 @@ SCALE_TYPES: dict[type, str] = {Numbers: "numbers", Times: "times", Periods: "pe
 RULE_TYPES: dict[type, str] = {Pairing: "pairing", Linear: "linear", DatePart: "date part", Formula: "formula"}
 RULE_TYPES |= {Distinct: "distinct", Residual: "residual", Indicator: "indicator", CalendarPart: "calendar part"}
 RULE_TYPES |= {StandardScore: "score", Choice: "choice", Combination: "combination", MonthLength: "month length"}
+RULE_TYPES |= {Curve: "curve"}
 
 # A tensor's name is its network's key, a dot and its own key. The attributes are those of the network's `state_dict`.
 _LAYERS = _keys(
