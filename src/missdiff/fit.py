@@ -34,6 +34,7 @@ from missdiff.nn.interface import Method, TrainingTask, completed_in_time
 from missdiff.nn.training import Monitor
 from missdiff.notices import about_the_table, beyond_the_data
 from missdiff.plan import choose_switches, make_plan, training_rows
+from missdiff.privacy.holders import Holders
 from missdiff.rules.structure import Structure
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Bounds, Floats, Indices
@@ -129,7 +130,14 @@ class FittedState(FittedTable):
 
 
 @overload
-def learn(table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None) -> FittedTable: ...
+def learn(
+    table: Any,
+    settings: Settings,
+    rng: np.random.Generator,
+    progress: Progress | None,
+    *,
+    holders: Holders | None = None,
+) -> FittedTable: ...
 @overload
 def learn(
     table: Any,
@@ -148,6 +156,7 @@ def learn(
     members: int = 1,
     formula: Formula | None = None,
     by: Hashable = None,
+    holders: Holders | None = None,
 ) -> FittedTable:
     """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own.
 
@@ -155,7 +164,7 @@ def learn(
     """
     started = time.perf_counter()
     frame, container = to_pandas(table)
-    schema = Schema.infer(frame, settings.columns, settings.rare, settings.group)
+    schema = Schema.infer(frame, settings.columns, settings.rare, settings.group, holders)
     if not schema.variables:
         raise MissDiffError(
             "The table has no column to learn from: each is empty, an identifier, free text or ignored. "
@@ -196,13 +205,16 @@ def learn(
             read = frame, container, schema, structure, values, bounds, stated
             return replace(learn_study(study, *read, settings, members, monitor, rng), tails=tails)
     if grouping:
-        trainer = Trainer(settings, device, monitor, rng)
+        trainer = Trainer(settings, device, monitor, rng, holders=holders)
         grouped = GroupedState.fit(frame, container, schema, structure, grouping, values, trainer)
         return replace(grouped, gaps=gaps, real_rows=real_rows, notices=notices, tails=tails)
     chosen = rng.permutation(len(values))[: training_rows(values)]
     clusters = _people_to_split(people, chosen)
     switches = choose_switches(values, len(chosen) if clusters is None else int(clusters.max()) + 1, settings, members)
-    transforms = fit_transforms(structure.variables, values, people, settings.rare, rng, switches.contrasts)
+    if holders:
+        transforms = holders.fit_transforms(structure.variables, values, settings.rare, rng, switches.contrasts)
+    else:
+        transforms = fit_transforms(structure.variables, values, people, settings.rare, rng, switches.contrasts)
     constraints = structure.constraints(
         spans(transforms, protect=False), protect=False, plausible=plausible_ranges(transforms)
     )

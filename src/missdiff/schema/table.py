@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff.errors import MissDiffError
+from missdiff.privacy.holders import Holders
 from missdiff.privacy.people import find_person, linked_codes, person_codes
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.privacy.rarity import Rarity, is_blanked
@@ -53,12 +54,17 @@ class Schema:
 
     @classmethod
     def infer(
-        cls, frame: pd.DataFrame, columns: Mapping[Any, str] | None = None, rare: int = 5, group: Hashable = None
+        cls,
+        frame: pd.DataFrame,
+        columns: Mapping[Any, str] | None = None,
+        rare: int = 5,
+        group: Hashable = None,
+        holders: Holders | None = None,
     ) -> "Schema":
         """Read the kind of each column off the frame, except where `columns` gives it.
 
         `group` names the column or index level that tells whose each row is. None finds that out, and False says
-        that each row is a person of its own.
+        that each row is a person of its own. In a linked table, rarity is counted by the `holders` instead.
         """
         _check_shape(frame)
         names = names_of(frame.columns)
@@ -72,8 +78,9 @@ class Schema:
         if (key := whose[0]) is not None and guesses[key].kind in ("whole number", "category", "ordinal"):
             guesses[key] = guesses[key] if declared[key] else Guess("identifier", "rows that share it form a group")
         schema = cls((), Header.of(frame.columns), rare, *whose)
-        rarity = Rarity(rare, schema.people(frame))
-        learned = [Column.learn(*column, rarity) for column in zip(names, cells, guesses, strict=True)]
+        people = schema.people(frame)
+        rarities = [Rarity(rare, holders.of(name) if holders else people) for name in names]
+        learned = [Column.learn(*column) for column in zip(names, cells, guesses, rarities, strict=True)]
         return replace(schema, columns=_drop_withheld_categories(learned))
 
     @property
