@@ -1,0 +1,85 @@
+"""Gives rows that were drawn with a few of a parent's values the synthetic parents that are most like those.
+
+Each parent has as many *slots* as it is to have children. Rows and slots are halved together, again and again, at the
+median of one value after another. So popularity is kept exactly, and no distances between all pairs are needed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from missdiff.linked.rows import repeats
+from missdiff.schema.variable import Flags, Floats, Indices
+
+SWAPS, REDRAWS = 20, 200
+
+
+def slots_for(weights: Floats, rows: int, rng: np.random.Generator) -> Indices:
+    """A parent for each of so many rows, by systematic sampling: each gets its share, rounded up or down."""
+    order = rng.permutation(len(weights))
+    ends = np.cumsum(weights[order] if weights.any() else np.ones(len(weights)))
+    points = (np.arange(rows) + rng.random()) * ends[-1] / max(rows, 1)
+    return order[np.searchsorted(ends, points, side="right").clip(max=len(order) - 1)]
+
+
+def leaf_order(features: Floats, rng: np.random.Generator) -> Indices:
+    """The rows as the leaves of a k-d tree, whose shape depends on their number alone. Ties fall at random."""
+    size, width = features.shape
+    order, places = rng.permutation(size), np.arange(size)
+    for depth in range(size.bit_length() if width > 1 else width):
+        node = (places << depth) // size
+        order = order[np.lexsort([rng.random(size), features[order, depth % width], node])]
+    return order
+
+
+def match(wanted: Floats, offered: Floats, weights: Floats, rng: np.random.Generator) -> tuple[Indices, Indices]:
+    """A parent for each row of `wanted` features, and an order of those rows in which neighbours are alike."""
+    slots = slots_for(weights, len(wanted), rng)
+    order, parents = leaf_order(wanted, rng), np.empty(len(wanted), np.intp)
+    parents[order] = slots[leaf_order(offered[slots], rng)]
+    return parents, order
+
+
+def keep_loyal(parents: Indices, groups: Indices, variety: Floats, rng: np.random.Generator) -> Indices:
+    """Each group keeps as many of its parents as its `variety` allows. Its other rows follow one of those kept."""
+    rows = rng.permutation(np.flatnonzero(parents >= 0))
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    group, own = groups[rows], parents[rows]
+    _, starts, member, sizes = np.unique(group, return_index=True, return_inverse=True, return_counts=True)
+    is_new = ~repeats([member, own])
+    seen = np.cumsum(is_new)
+    allowed = 1 + np.rint(np.nan_to_num(variety[rows], nan=1) * (sizes[member] - 1))
+    # In this random order, the rows before the first parent too many are a fair sample of the group's.
+    is_early = seen - seen[starts][member] < allowed
+    early = np.bincount(member, is_early)[member]
+    followed = starts[member] + (rng.random(len(rows)) * early).astype(np.intp)
+    is_kept = np.isin(combined_code := member * (own.max(initial=0) + 1) + own, combined_code[is_early])
+    loyal = parents.copy()
+    loyal[rows] = np.where(is_kept, own, own[followed])
+    return loyal
+
+
+def repair(
+    parents: Indices, order: Indices, count: int, faulty: Callable[[Indices], Flags], rng: np.random.Generator
+) -> Flags:
+    """In place, give each `faulty` row another of the `count` parents. Returns the rows for which none was found.
+
+    Swaps with ever more distant rows in `order` keep each parent's number of children. After them any parent will do.
+    """
+    place = np.empty(len(parents), np.intp)
+    place[order] = np.arange(len(order))
+    for attempt in range(SWAPS + REDRAWS):
+        if not len(rows := np.flatnonzero(faulty(parents))):
+            break
+        if attempt >= SWAPS:
+            is_popular = rng.random(len(rows)) < 0.5
+            parents[rows] = np.where(
+                is_popular, parents[rng.choice(order, len(rows))], rng.integers(count, size=len(rows))
+            )
+            continue
+        reach = int(2 * len(order) ** (attempt / SWAPS))
+        partners = order[(place[rows] + rng.integers(-reach, reach + 1, len(rows))) % len(order)]
+        is_free = ~repeats([partners]) & ~np.isin(partners, rows)
+        rows, partners = rows[is_free], partners[is_free]
+        parents[rows], parents[partners] = parents[partners], parents[rows]
+    return faulty(parents)
