@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from missdiff.inference import Copies, chi_square_test, multiple_impute, pool, wald_test
     from missdiff.inspection import inspect_table
     from missdiff.io.tables import read_table
+    from missdiff.linked.model import LinkedMissDiff
     from missdiff.model import MissDiff
     from missdiff.sklearn import MissDiffImputer
 
 # Names are imported on first use, so that `missdiff --help` waits for neither pandas nor PyTorch.
 _HOMES = {
     "Copies": "inference",
+    "LinkedMissDiff": "linked.model",
     "MissDiff": "model",
     "MissDiffImputer": "sklearn",
     "Report": "evaluation.report",
@@ -32,6 +34,7 @@ _SUBMODULES = ("evaluation", "spark")
 
 __all__ = [
     "Copies",
+    "LinkedMissDiff",
     "MissDiff",
     "MissDiffError",
     "MissDiffImputer",
