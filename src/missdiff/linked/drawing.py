@@ -58,7 +58,7 @@ class GroupedRows:
             stale[:, time] = False
         kept = np.where(stale, np.nan, self.drawn.filled)
         values = np.where(np.isnan(given), kept, given)
-        filled = fitted.complete(values, panel, sampler.constraints, sampler.rng, synthetic=True)
+        filled = sampler.imputed(values, panel)
         self.drawn = Drawn(filled, ~np.isnan(given), panel)
 
     def finish(self, gaps: bool, checks: Sequence[RealRows]) -> tuple[Floats, list[str]]:
@@ -107,7 +107,7 @@ def admissible(structure: Structure, known: Floats, groups: Indices, by_importan
     for rule in structure.rules:
         forget(rule.members, rule.broken(known, structure.variables))
     for gate in structure.gates:
-        known[np.ix_(gate.met(known, structure.variables), gate.dependents)] = np.nan
+        known[np.flatnonzero(gate.met(known, structure.variables))[:, None], list(gate.dependents)] = np.nan
     for _ in by_importance:
         if not (stuck := list(constraints.dead_ends(structure.extend(known, "sample")))):
             break

@@ -15,6 +15,7 @@ from cattrs import Converter
 from missdiff.errors import MissDiffError
 from missdiff.frames import Container
 from missdiff.io.atomic import atomic_path
+from missdiff.linked.archive import DESCRIPTION
 from missdiff.linked.table import Layout, LearnedTable, PublicTable, Table
 from missdiff.nn.hardware import choose_device
 from missdiff.persistence import keys
@@ -28,21 +29,11 @@ if TYPE_CHECKING:
     import torch
 
 FORMAT_VERSION = 1
-DESCRIPTION = "linked.json"
-_ZIP_MAGIC = b"PK\x03\x04"
 
 _converter = Converter(forbid_extra_keys=True, detailed_validation=False)
 for _shared in (Header, Container, Placeholders):
     _converter.register_unstructure_hook(_shared, keys.converter.get_unstructure_hook(_shared))
     _converter.register_structure_hook(_shared, keys.converter.get_structure_hook(_shared))
-
-
-def is_linked_model(path: str | os.PathLike[str]) -> bool:
-    try:
-        with Path(path).open("rb") as file:
-            return file.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
-    except OSError:
-        return False
 
 
 def write_linked(path: str | os.PathLike[str], tables: Mapping[str, Table]) -> None:

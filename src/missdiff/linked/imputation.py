@@ -71,7 +71,7 @@ def _hand_up(
     # The child's model knows only some of the parent's columns, and so not all of its rules.
     proposed = np.where(np.isnan(known), drawn, known)
     for rule in structure.rules:
-        drawn[np.ix_(rule.broken(proposed, structure.variables), rule.members)] = np.nan
+        drawn[np.flatnonzero(rule.broken(proposed, structure.variables))[:, None], list(rule.members)] = np.nan
     filled = parent.fitted.schema.fill(own, drawn)
     rows.frames[owner.link.parent] = cells.assign(**{column.column: filled[column.column] for column in telling})
 

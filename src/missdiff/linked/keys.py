@@ -10,7 +10,7 @@ from missdiff.errors import MissDiffError
 from missdiff.linked.links import Link
 from missdiff.privacy.placeholders import Placeholders
 from missdiff.schema.series import factorize, holds, numpy_dtype, spell
-from missdiff.schema.variable import Indices
+from missdiff.schema.variable import Flags, Indices
 from missdiff.wording import counted
 
 _LARGEST_EXACT = 2**53
@@ -46,7 +46,7 @@ def parent_rows(link: Link, frames: Mapping[str, pd.DataFrame]) -> Indices:
     return rows
 
 
-def _rows(faulty: np.ndarray) -> str:
+def _rows(faulty: Flags) -> str:
     """Without the key itself, which may be someone's record number."""
     count, first = int(faulty.sum()), int(faulty.argmax()) + 1
     return f"row {first:,}" if count == 1 else f"{counted(count, 'row')}, of which the first is row {first:,}"

@@ -19,7 +19,7 @@ def slots_for(weights: Floats, rows: int, rng: np.random.Generator) -> Indices:
     order = rng.permutation(len(weights))
     ends = np.cumsum(weights[order] if weights.any() else np.ones(len(weights)))
     points = (np.arange(rows) + rng.random()) * ends[-1] / max(rows, 1)
-    return order[np.searchsorted(ends, points, side="right").clip(max=len(order) - 1)]
+    return np.take(order, np.searchsorted(ends, points, side="right"), mode="clip")
 
 
 def leaf_order(features: Floats, rng: np.random.Generator) -> Indices:

@@ -11,7 +11,7 @@ from missdiff.errors import MissDiffError
 from missdiff.linked.links import Link
 from missdiff.linked.rows import LinkedRows, Path, combined, of_parents, repeats, with_own_codes
 from missdiff.privacy.identifiers import names_people
-from missdiff.schema.variable import Indices
+from missdiff.schema.variable import Floats, Indices
 
 # Parents such as countries, of which the largest few have much of the table, are labels and not owners.
 LARGEST_FEW, THEIR_LARGEST_SHARE = 5, 0.25
@@ -162,7 +162,8 @@ def is_about_people(table: str, rows: LinkedRows) -> bool:
 
 
 def _plain_role(link: Link, rows: LinkedRows) -> Role:
-    own, implied_by, covered = rows.parents[link], (), 0
+    own, covered = rows.parents[link], 0
+    implied_by: Path = ()
     others = [other for other in rows.links_from(link.child) if other != link]
     for path in (path for other in others for path in rows.paths_through(other)):
         if len(path) > 1 and path[-1].parent == link.parent:
@@ -196,7 +197,7 @@ def _is_loyal(owners: Indices, parents: Indices) -> bool:
     return pairs < LOYAL_SHARE_OF_PAIRS * expected
 
 
-def variety(owners: Indices, parents: Indices) -> np.ndarray:
+def variety(owners: Indices, parents: Indices) -> Floats:
     """For each row, the share of its group's rows after the first that bring a new parent."""
     groups, linked = with_own_codes(owners), parents >= 0
     distinct = np.bincount(groups, linked & ~repeats([groups, parents]))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from missdiff.linked.keys import parent_rows
 from missdiff.linked.links import Link
-from missdiff.schema.variable import Indices
+from missdiff.schema.variable import Flags, Indices
 
 type Path = tuple[Link, ...]  # from a table up to one of its ancestors
 
@@ -56,7 +56,7 @@ def of_parents(codes: Indices, rows: Indices) -> Indices:
 def with_own_codes(codes: Indices) -> Indices:
     """Codes from 0 up, in which each -1 has become one of its own."""
     apart = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
-    return pd.factorize(apart)[0]
+    return np.asarray(pd.factorize(apart)[0])
 
 
 def combined(columns: Sequence[Indices]) -> Indices:
@@ -68,6 +68,6 @@ def combined(columns: Sequence[Indices]) -> Indices:
     return with_own_codes(codes)
 
 
-def repeats(columns: Sequence[Indices]) -> np.ndarray:
+def repeats(columns: Sequence[Indices]) -> Flags:
     """The rows that have the same parents as an earlier one."""
-    return pd.Index(combined(columns)).duplicated()
+    return np.asarray(pd.Index(combined(columns)).duplicated())

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -103,7 +104,7 @@ class Survey:
         if not layout.rows:
             self.traits[name] = Traits({}, {})
             return
-        kinds = {str(column): kind for column, kind in (settings.columns or {}).items()}
+        kinds: dict[Any, str] = dict(settings.columns or {})
         if name not in self.public:
             rows.frames[name] = layout.with_hidden(rows, self.ranks)
             kinds |= {role.count_name: "number" for role in children}

@@ -96,14 +96,15 @@ class TableSampler:
         counts = self._counts(owner).round().astype(np.intp)
         orphans = self.layout.rows - owner.free_rows
         orphans *= orphans >= self.table.settings.rare
-        return np.r_[np.repeat(np.arange(len(counts)), counts), np.full(round(scale * orphans), -1)]
+        owners = np.repeat(np.arange(len(counts)), counts)
+        return np.append(owners, np.full(round(scale * orphans), -1))
 
     def _counts(self, role: Role) -> Floats:
         """How many children each synthetic parent was drawn to have."""
         parents = self.rows.frames[role.link.parent]
         if not role.is_counted:
             return np.ones(len(parents))
-        counts = parents[role.count_name].to_numpy(np.float64, na_value=np.nan)
+        counts: Floats = parents[role.count_name].to_numpy(np.float64, na_value=np.nan)
         # A count that too few parents have is withheld like any other value.
         return np.nan_to_num(counts, nan=role.free_rows / role.parents).clip(0, 1 if role.single else None)
 
@@ -124,12 +125,13 @@ class TableSampler:
 
     def _drafted(self, name: str, draft: Floats) -> Floats:
         """A hidden column of numbers or truth values, as it was drawn."""
-        return self.table.decode(name, draft[:, self.at[name]]).to_numpy(np.float64, na_value=np.nan)
+        cells = self.table.decode(name, draft[:, self.at[name]])
+        return np.asarray(cells.to_numpy(np.float64, na_value=np.nan))
 
     def _choose_parents(self, role: Role, draft: Floats, groups: Indices) -> Flags:
         """Returns the rows for which there is none."""
         weights, rng = self._counts(role), self.rng
-        linked = self._drafted(role.flag_name, draft) != 0 if role.optional else np.ones(len(draft), bool)
+        linked: Flags = self._drafted(role.flag_name, draft) != 0 if role.optional else np.ones(len(draft), bool)
         if not len(weights) or not linked.any():
             return linked & (not role.optional)
         context = self.table.modelled(self.layout.context_of(role))
@@ -153,7 +155,7 @@ class TableSampler:
 
     def _parents_of_labels(self, role: Role, labels: Floats, wanted: Floats, offered: Floats) -> Indices:
         """A public table is in the order of the labels. In another, each gets the row that is most like its draws."""
-        codes = pd.Index(role.labels).get_indexer(labels)
+        codes: Indices = pd.Index(role.labels).get_indexer(labels)
         if role.link.parent in self.public:
             return np.append(role.labels, -1)[codes]
         typical = pd.DataFrame(wanted).groupby(codes).median().reindex(range(len(role.labels)))
@@ -185,7 +187,7 @@ class TableSampler:
             names = associates.get(structure.variables[j].name)
             going_with = self.table.own_variables if names is None else [self.at[n] for n in names if n in self.at]
             tied = dependants(structure, [j, *going_with])
-            stale[np.ix_(changed, tied)] = True
+            stale[np.flatnonzero(changed)[:, None], tied] = True
         return stale
 
     def _labels_of(self, role: Role, parents: Indices, drafted: Floats) -> Floats:

@@ -19,6 +19,7 @@ from missdiff.rules.structure import Structure
 from missdiff.schema.headers import Header
 from missdiff.schema.labels import Labels
 from missdiff.schema.quantity import Quantity
+from missdiff.schema.series import spread
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
@@ -154,9 +155,11 @@ class PublicTable:
     parents: dict[str, Indices]  # by foreign key
 
     @classmethod
-    def of(cls, layout: Layout, rows: LinkedRows, ranks: Mapping[str, Indices]) -> "PublicTable":
+    def of(cls, layout: Layout, rows: LinkedRows, ranks: Mapping[str, Indices], settings: Settings) -> "PublicTable":
         order = np.argsort(ranks[layout.name])
         frame = rows.frames[layout.name][layout.own].iloc[order].reset_index(drop=True)
+        for name in (name for name, kind in (settings.columns or {}).items() if kind == "ignore"):
+            frame[name] = spread(frame[name], np.full(len(frame), -1))
         links = rows.links_from(layout.name)
         parents = {link.column: of_parents(ranks[link.parent], rows.parents[link])[order] for link in links}
         return cls(replace(layout, has_fixed_size=True), frame, parents)

@@ -25,7 +25,7 @@ def fit_tables(survey: Survey, rng: np.random.Generator, progress: Progress | No
     done = 0.0
     for name, layout in survey.layouts.items():
         if name in survey.public:
-            tables[name] = PublicTable.of(layout, survey.rows, survey.ranks)
+            tables[name] = PublicTable.of(layout, survey.rows, survey.ranks, survey.settings[name])
             continue
         settings, share = survey.settings[name], work[name] / sum(work.values())
         if settings.max_seconds:

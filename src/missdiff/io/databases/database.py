@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -32,12 +33,27 @@ class TableName(NamedTuple):
     name: str
 
 
+class Key(NamedTuple):
+    """A primary key or, with a `parent`, a foreign one. Without `parent_columns` it points to the primary key."""
+
+    table: TableName
+    columns: Sequence[str]
+    parent: TableName | None = None
+    parent_columns: Sequence[str] = ()
+
+
 class Database(ABC):
     """An open connection. Each statement stands alone, unless it is inside `transaction`."""
 
     product: ClassVar[str]
     # Lists the schema and name of each table and view.
     tables_sql: ClassVar[str]
+    # The same without views, and without the parts of other tables.
+    stored_tables_sql: ClassVar[str]
+    # Lists each column of each key, in order: its table's schema and name, what tells the key from the table's others,
+    # and the column; then for a foreign key the parent's schema, name and column.
+    keys_sql: ClassVar[str]
+    snapshot_sql: ClassVar[str] = "BEGIN"
     default_schema_sql: ClassVar[str] = "SELECT current_schema()"
     schemas_sql: ClassVar[str] = "SELECT schema_name FROM information_schema.schemata"
     temporary_schema: ClassVar[str] = "temp"
@@ -96,6 +112,29 @@ class Database(ABC):
         self.run("BEGIN")
         yield
         self.run("COMMIT" if keep else "ROLLBACK")
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Queries that all see the same state, whatever others write meanwhile."""
+        self.run(self.snapshot_sql)
+        yield
+        self.run("ROLLBACK")
+
+    def stored_tables(self) -> list[TableName]:
+        return sorted(map(TableName._make, self.fetch(self.stored_tables_sql)))
+
+    def declared_keys(self) -> list[Key]:
+        """The primary and foreign keys of all the tables."""
+        keys = []
+        for (schema, name, _), rows in groupby(self.fetch(self.keys_sql), lambda row: row[:3]):
+            *_, columns, schemas, parents, targets = zip(*rows, strict=True)
+            parent = TableName(schemas[0], parents[0]) if parents[0] else None
+            keys.append(Key(TableName(schema, name), columns, parent, tuple(filter(None, targets))))
+        return keys
+
+    def reference(self, table: TableName) -> str:
+        """A table as it stands after REFERENCES."""
+        return ".".join(map(quote, table))
 
     def tables(self) -> list[TableName]:
         """The tables and views."""

@@ -22,6 +22,13 @@ class DuckDB(Database):
 
     product = "DuckDB"
     tables_sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_catalog != 'temp'"
+    stored_tables_sql = f"{tables_sql} AND table_type = 'BASE TABLE'"
+    keys_sql = """
+        SELECT schema_name, table_name, constraint_index, constraint_column_names[place], schema_name AS parent_schema,
+            referenced_table, referenced_column_names[place]
+        FROM duckdb_constraints(), generate_series(1, len(constraint_column_names)) AS places(place)
+        WHERE constraint_type IN ('PRIMARY KEY', 'FOREIGN KEY') ORDER BY 1, 2, 3, place
+    """
     schemas_sql = "SELECT schema_name FROM information_schema.schemata WHERE catalog_name = current_database()"
 
     def __init__(self, path: Path, read_only: bool) -> None:

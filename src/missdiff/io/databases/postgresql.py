@@ -28,6 +28,18 @@ class PostgreSQL(Database):
         "SELECT nspname::text, relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
         "WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname != 'information_schema'"
     )
+    stored_tables_sql = f"{tables_sql} AND relkind IN ('r', 'p') AND NOT relispartition"
+    keys_sql = """
+        SELECT n.nspname::text, t.relname::text, k.conname::text, a.attname::text,
+            pn.nspname::text, p.relname::text, pa.attname::text
+        FROM pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY AS u(own, target, place)
+        JOIN pg_class t ON t.oid = k.conrelid JOIN pg_namespace n ON n.oid = t.relnamespace
+        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (t.oid, u.own)
+        LEFT JOIN pg_class p ON p.oid = k.confrelid LEFT JOIN pg_namespace pn ON pn.oid = p.relnamespace
+        LEFT JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (p.oid, u.target)
+        WHERE k.contype IN ('p', 'f') AND k.conparentid = 0 AND n.nspname !~ '^pg_' ORDER BY 1, 2, 3, u.place
+    """
+    snapshot_sql = "BEGIN ISOLATION LEVEL REPEATABLE READ"
     temporary_schema = "pg_temp"
 
     def __init__(self, server: Server, read_only: bool) -> None:

@@ -1,9 +1,11 @@
 """Open a database with no password in any message, and read a table, a view or a query's result, read-only."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+
+import pyarrow as pa
 
 from missdiff.errors import MissDiffError
 from missdiff.io import formats
@@ -12,7 +14,7 @@ from missdiff.io.databases.duckdb import DuckDB
 from missdiff.io.databases.postgresql import PostgreSQL
 from missdiff.io.databases.sqlite import SQLite
 from missdiff.io.places import Place, Server
-from missdiff.io.source import ReadOptions
+from missdiff.io.source import ReadOptions, Source
 from missdiff.io.spool import SpooledSource
 from missdiff.wording import listing
 
@@ -64,14 +66,21 @@ class DatabaseSource(SpooledSource):
         identity: What tells the database from others.
     """
 
-    def __init__(self, place: Place, options: ReadOptions) -> None:
-        with connect(place, read_only=True) as database:
-            what = options.query.strip().rstrip(";") if options.query else _find_table(database, options.table)
+    def __init__(self, place: Place, options: ReadOptions, among: tuple[Database, TableName] | None = None) -> None:
+        """`among` is an open database and one of its tables, which may then be empty."""
+        with nullcontext(among[0]) if among else connect(place, read_only=True) as database:
+            query = options.query and options.query.strip().rstrip(";")
+            what = among[1] if among else query or _find_table(database, options.table)
             rows = database.read(what, options)
             self.product, self.identity = database.product, database.identity()
             self.table = what if isinstance(what, TableName) else None
             self.in_default_schema = not self.table or self.table.schema == database.default_schema()
         self.declared = rows.declared
+        if among and not rows.spool.types:
+            Source.__init__(self, Path(place.name), options)
+            self.schema = pa.schema([(name, pa.string()) for name in self.declared])
+            self.rows, self.sample = 0, self.schema.empty_table().to_pandas()
+            return
         if not rows.spool.types:
             name = f"Table {self.table.name!r} of" if self.table else "The query on"
             raise MissDiffError(f"{name} {place} has no rows. Choose another with --table or --query.")
@@ -80,10 +89,15 @@ class DatabaseSource(SpooledSource):
         self.kinds = {name: "ignore" for name, kind in self.declared.items() if kind.lower() in JSON_TYPES}
 
 
+def table_names(database: Database, tables: Sequence[TableName]) -> dict[TableName, str]:
+    """What a user calls each table."""
+    default = database.default_schema()
+    return {table: table.name if table.schema == default else ".".join(table) for table in tables}
+
+
 def _find_table(database: Database, name: str | None) -> TableName:
     """The table that a user means by NAME or SCHEMA.NAME, or the only one."""
-    tables, default = database.tables(), database.default_schema()
-    names = {table: table.name if table.schema == default else ".".join(table) for table in tables}
+    names = table_names(database, tables := database.tables())
     if name is None and len(tables) == 1:
         return tables[0]
     for fold in (str, str.lower) if name is not None else ():

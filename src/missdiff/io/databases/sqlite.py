@@ -36,6 +36,16 @@ class SQLite(Database):
         "SELECT schema, name FROM pragma_table_list "
         "WHERE schema = 'main' AND type != 'shadow' AND substr(name, 1, 7) != 'sqlite_'"
     )
+    stored_tables_sql = f"{tables_sql} AND type = 'table'"
+    # The driver takes a column's type from its first row, so there are no nulls.
+    keys_sql = f"""
+        WITH t AS ({stored_tables_sql}), keys AS (
+            SELECT t.*, -1 AS id, c.name AS own, '' AS parent, '' AS target, pk AS place
+            FROM t, pragma_table_info(t.name) c WHERE pk
+            UNION ALL SELECT t.*, id, "from", "table", coalesce("to", ''), seq FROM t, pragma_foreign_key_list(t.name)
+        )
+        SELECT schema, name, id, own, schema AS parent_schema, parent, target FROM keys ORDER BY name, id, place
+    """
     default_schema_sql = schemas_sql = "SELECT 'main'"
 
     def __init__(self, path: Path, read_only: bool) -> None:
@@ -71,6 +81,9 @@ class SQLite(Database):
                 )
             conversions[name] = conversion or _to_text
         return ResultSet(spool, declared, conversions, literals.notes())
+
+    def reference(self, table: TableName) -> str:
+        return quote(table.name)
 
     def cast(self, expression: str, sql_type: str) -> str:
         # A column converts a value only if nothing is lost, whereas CAST makes 2024 of '2024-01-31'.

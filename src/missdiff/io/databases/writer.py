@@ -2,9 +2,10 @@
 
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -20,11 +21,38 @@ from missdiff.io.spool import Spool
 from missdiff.io.typed import TypedSource
 
 
+class Staged(NamedTuple):
+    """Rows in a temporary table, which only this connection sees.
+
+    Attributes:
+        values: For each column of the new table, its cells in the temporary one.
+        types: And its type.
+    """
+
+    table: TableName
+    values: dict[str, str]
+    types: dict[str, str]
+
+    def copy(self, database: Database, target: TableName, constraints: Sequence[str] = ()) -> None:
+        _create(database, target, self.types, constraints)
+        cells = ", ".join(database.cast(value, self.types[name]) for name, value in self.values.items())
+        database.run(f"INSERT INTO {database.relation(target)} SELECT {cells} FROM {database.relation(self.table)}")
+
+
+def _create(database: Database, target: TableName, types: Mapping[str, str], constraints: Sequence[str] = ()) -> None:
+    database.check_names([target.name, *types])
+    columns = [f"{quote(name)} {kind}" for name, kind in types.items()]
+    database.run(f"CREATE TABLE {database.relation(target)} ({', '.join([*columns, *constraints])})")
+
+
 class DatabaseWriter:
     """Gathers frames on disk, so that the database is neither locked nor waited on while they are drawn."""
 
-    def __init__(self, place: Place, like: Source | None, options: WriteOptions) -> None:
+    def __init__(
+        self, place: Place, like: Source | None, options: WriteOptions, *, is_one_of_several: bool = False
+    ) -> None:
         self._place, self._like, self._options = place, like, options
+        self._remedy = "Give another database" if is_one_of_several else "Name another with --output-table"
         self._origin = like if isinstance(like, DatabaseSource) else None
         fields = like.schema if isinstance(like, TypedSource) else ()
         self._container = Container("arrow", tuple((field.name, field.type, True) for field in fields))
@@ -44,33 +72,34 @@ class DatabaseWriter:
                 self._labels[name] = list(map(str, dtype.categories))
         self._spool.add(self._to_arrow(frame))
 
-    def rehearse(self, database: Database) -> None:
-        """Refuse before any work what would fail after it, by making the table and taking it back."""
+    def try_creating(self, database: Database) -> None:
+        """Refuse before any work what would fail after it. The caller takes the table back."""
         self._store = database.store
-        with database.transaction(keep=False):
-            self._create(database, dict.fromkeys(self._like.sample if self._like else ["c"], "TEXT"))
-            database.run(f"CREATE TEMPORARY TABLE {quote(uuid.uuid4().hex)} (c TEXT)")
+        _create(database, self._target(database), dict.fromkeys(self._like.sample if self._like else ["c"], "TEXT"))
+        database.run(f"CREATE TEMPORARY TABLE {quote(uuid.uuid4().hex)} (c TEXT)")
 
-    def publish(self, database: Database) -> None:
-        """Send the rows to a temporary table, which only this connection sees, and copy that into the new one."""
-        database.prepare_writing(len(self._spool.types))
-        staged = TableName(database.temporary_schema, uuid.uuid4().hex)
+    def stage(self, database: Database) -> Staged:
+        """Send the rows, and choose each column's type."""
+        staged = Staged(TableName(database.temporary_schema, uuid.uuid4().hex), {}, {})
         chosen: dict[str, str | None] = {}
         with database.transaction(), database.connection.cursor() as cursor:
             for number, chunk in enumerate(self._spool.tables()):
                 stored, asked = self._stored(chunk)
                 # A type is taken only if every chunk asks for it.
                 chosen = {name: kind if chosen.get(name, kind) == kind else None for name, kind in asked.items()}
-                cursor.adbc_ingest(staged.name, stored, "append" if number else "create", temporary=True)
-        types, expressions = {}, []
-        for name, (column, picked) in zip(self._spool.types, database.declared_types(staged).items(), strict=True):
+                cursor.adbc_ingest(staged.table.name, stored, "append" if number else "create", temporary=True)
+        picks = database.declared_types(staged.table).items()
+        for name, (column, picked) in zip(self._spool.types, picks, strict=True):
             plain = chosen[name] or picked
-            types[name] = self._sql_type(database, staged, column, name, plain)
-            expressions.append(database.cast(database.cast(quote(column), plain), types[name]))
+            staged.types[name] = self._sql_type(database, staged.table, column, name, plain)
+            staged.values[name] = database.cast(quote(column), plain)
+        return staged
+
+    def publish(self, database: Database) -> None:
+        database.prepare_writing(len(self._spool.types))
+        staged = self.stage(database)
         with database.transaction():
-            target = self._create(database, types)
-            rows = f"SELECT {', '.join(expressions)} FROM {database.relation(staged)}"
-            database.run(f"INSERT INTO {database.relation(target)} {rows}")
+            staged.copy(database, self.make_way(database))
 
     def _to_arrow(self, frame: pd.DataFrame) -> pa.Table:
         table = self._container.restore(frame)
@@ -118,24 +147,20 @@ class DatabaseWriter:
             return f"ENUM({', '.join(map(literal, self._labels[name]))})"
         return None if "ENUM('" in declared else declared
 
-    def _create(self, database: Database, types: Mapping[str, str]) -> TableName:
+    def make_way(self, database: Database) -> TableName:
+        """Where the table goes. One that is there is dropped, if that is allowed."""
         target = self._target(database)
-        database.check_names([target.name, *types])
         origin = self._origin if self._origin and self._origin.identity == database.identity() else None
         if origin and origin.table and database.same_table(origin.table, target):
             raise MissDiffError(
-                f"Writing table {self.table!r} to {self._place} would replace the input. Name another with "
-                "--output-table."
+                f"Writing table {self.table!r} to {self._place} would replace the input. {self._remedy}."
             )
         if any(database.same_table(table, target) for table in database.tables()):
             if not self._options.replace:
                 raise MissDiffError(
-                    f"{self._place} already has a table {self.table!r}. Name another with --output-table, or give "
-                    "--replace."
+                    f"{self._place} already has a table {self.table!r}. {self._remedy}, or give --replace."
                 )
             database.run(f"DROP TABLE {database.relation(target)}")
-        columns = ", ".join(f"{quote(name)} {kind}" for name, kind in types.items())
-        database.run(f"CREATE TABLE {database.relation(target)} ({columns})")
         return target
 
     def _target(self, database: Database) -> TableName:
@@ -157,15 +182,16 @@ class DatabaseWriter:
 def database_writer(place: Place, like: Source | None, options: WriteOptions) -> Iterator[DatabaseWriter]:
     """Write one table. It appears, as does a new database file, when the block ends without an error."""
     writer = DatabaseWriter(place, like, options)
-    with _open_for_writing(place, keep_new_file=False) as database:
-        writer.rehearse(database)
+    with open_for_writing(place, keep_new_file=False) as database, database.transaction(keep=False):
+        writer.make_way(database)
+        writer.try_creating(database)
     yield writer
-    with _open_for_writing(place, keep_new_file=True) as database:
+    with open_for_writing(place, keep_new_file=True) as database:
         writer.publish(database)
 
 
 @contextmanager
-def _open_for_writing(place: Place, *, keep_new_file: bool) -> Iterator[Database]:
+def open_for_writing(place: Place, *, keep_new_file: bool) -> Iterator[Database]:
     """A file that exists is changed where it is, since a new one in its place would lack its other tables."""
     if not isinstance(place, Path) or (place.is_file() and place.stat().st_size):
         with connect(place, read_only=False) as database:
