@@ -18,6 +18,7 @@ from missdiff.cli.options import (
     Formula,
     Gaps,
     Given,
+    Linking,
     OtherTable,
     Output,
     Privacy,
@@ -25,7 +26,9 @@ from missdiff.cli.options import (
     ReportFile,
     Rows,
     Running,
+    Scale,
     SchemaOptions,
+    Tables,
     Target,
     Training,
     Writing,
@@ -96,10 +99,11 @@ def missdiff(
 @app.command()
 @with_option_groups
 def synthesize(
-    data: Data,
+    data: Tables,
     output: Output,
     *,
     rows: Rows = None,
+    scale: Scale = None,
     given: Given = None,
     gaps: Gaps = False,
     report: ReportFile = None,
@@ -110,16 +114,22 @@ def synthesize(
     reading: Reading,
     declared: SchemaOptions,
     training: Training,
+    linking: Linking,
     privacy: Privacy,
     writing: Writing,
 ) -> None:
-    """Learn a table and write synthetic rows like it."""
-    from missdiff.cli import sampling
+    """Learn a table, or linked tables, and write synthetic rows like it."""
+    from missdiff.cli import linked, sampling
 
+    places = list(map(locate, data))
     with _job(running, reading, declared, training, writing, privacy) as job:
+        if linked.are_linked(job, places, linking, scale):
+            linked.refuse(job, rows=rows, given=given, report=report, target=target, formula=formula, family=family)
+            linked.synthesize(job, places, locate(output, STDOUT), linking, scale, gaps)
+            return
         sampling.synthesize(
             job,
-            locate(data),
+            places[0],
             locate(output, STDOUT),
             rows,
             given or (),
@@ -177,19 +187,26 @@ def impute(
 @app.command()
 @with_option_groups
 def fit(
-    data: Data,
+    data: Tables,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write, as table.missdiff.")],
     *,
     running: Running,
     reading: Reading,
     declared: SchemaOptions,
     training: Training,
+    linking: Linking,
     privacy: Privacy,
 ) -> None:
     """Learn a table and save the model, for sample and impute --model."""
+    from missdiff.cli import linked
 
+    places = list(map(locate, data))
     with _job(running, reading, declared, training, privacy=privacy) as job:
-        job.fit(locate(data), output)
+        if linked.are_linked(job, places, linking):
+            linked.refuse(job)
+            linked.fit(job, places, output, linking)
+        else:
+            job.fit(places[0], output)
 
 
 @app.command()
@@ -199,6 +216,7 @@ def sample(
     output: Output,
     *,
     rows: Rows = None,
+    scale: Scale = None,
     given: Given = None,
     gaps: Gaps = False,
     real: Annotated[
@@ -209,9 +227,13 @@ def sample(
     writing: Writing,
 ) -> None:
     """Write synthetic rows from a saved model."""
-    from missdiff.cli import sampling
+    from missdiff.cli import linked, sampling
 
     with _job(running, reading, writing=writing) as job:
+        if linked.is_linked(model, scale):
+            linked.refuse(job, rows=rows, given=given)
+            linked.sample(job, model, locate(output, STDOUT), scale, gaps, locate(real) if real else None)
+            return
         sampling.sample(job, model, locate(output, STDOUT), rows, given or (), gaps, locate(real) if real else None)
 
 

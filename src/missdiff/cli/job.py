@@ -125,7 +125,7 @@ class Job:
 
     def train_privately(self, data: Place, names: Sequence[str] = ()) -> MissDiff:
         """A private model of a file that must have the columns `names`. Nothing else may read it, or tell of it."""
-        frame = read_unguessed(data, _read_options(data, self.reading, self.declared.kinds))
+        frame = read_unguessed(data, read_options(data, self.reading, self.declared.kinds))
         check_names(dict.fromkeys(names, ""), frame.columns)
         return MissDiff(**self.arguments(None), **self.privacy.arguments()).fit(frame)
 
@@ -142,15 +142,19 @@ class Job:
 
     def fit(self, data: Place, output: Path) -> None:
         """Learn a file and save the model."""
-        refuse_overlap([output], [data])
-        if str(output) == "-":
-            raise MissDiffError("A model cannot go to standard output. Give a name such as table.missdiff.")
-        if formats.format_of(output):
-            raise MissDiffError(f"{output} is a name for a table. Call the model {output.stem}.missdiff or the like.")
+        check_model_name(output, [data])
         with atomic_path(output) as scratch:
             model = self.train_privately(data) if self.privacy.epsilon else self.train(self.read(data))
             model.save(scratch)
         self.console.say(f"{model.summary()}\nWrote the model to {output}.")
+
+
+def check_model_name(output: Path, data: Sequence[Place]) -> None:
+    refuse_overlap([output], data)
+    if str(output) == "-":
+        raise MissDiffError("A model cannot go to standard output. Give a name such as table.missdiff.")
+    if formats.format_of(output):
+        raise MissDiffError(f"{output} is a name for a table. Call the model {output.stem}.missdiff or the like.")
 
 
 def destination(output: Place, writer: Writer) -> str:
@@ -160,10 +164,10 @@ def destination(output: Place, writer: Writer) -> str:
 
 def open_input(place: Place, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> Source:
     """Open a table. With the `schema` of a saved model, each column is read as the model met it."""
-    return open_table(place, _read_options(place, reading, kinds, schema))
+    return open_table(place, read_options(place, reading, kinds, schema))
 
 
-def _read_options(place: Place, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> ReadOptions:
+def read_options(place: Place, reading: Reading, kinds: dict[str, str], schema: Schema | None = None) -> ReadOptions:
     columns = schema.descriptions() if schema else []
     delimiter = _DELIMITER_NAMES.get(reading.delimiter or "", reading.delimiter)
     # Otherwise --table can only name the output.

@@ -23,6 +23,7 @@ _reading = functools.partial(_option, "Reading the table")
 _writing = functools.partial(_option, "Writing to a database or a pipe")
 _table = functools.partial(_option, "Understanding the table")
 _privacy = functools.partial(_option, "Differential privacy")
+_linking = functools.partial(_option, "Linked tables")
 _training = functools.partial(_option, "Training")
 
 _DATA_HELP = (
@@ -36,6 +37,10 @@ _OUTPUT_HELP = (
 _HEADER_ROW_HELP = "The row with the column names, or 0 for none."
 # These are text, since a path would lose a slash of a URL.
 Data: TypeAlias = Annotated[str, typer.Argument(help=_DATA_HELP, show_default=False)]
+Tables: TypeAlias = Annotated[
+    list[str], typer.Argument(help=f"{_DATA_HELP} Or several linked tables.", metavar="DATA...", show_default=False)
+]
+Scale: TypeAlias = Annotated[float | None, _linking("Their size, relative to the real ones.", metavar="X")]
 Output: TypeAlias = Annotated[str, _plain(_OUTPUT_HELP, "--output", "-o", metavar="OUT")]
 Rows: TypeAlias = Annotated[
     int | None, _plain("How many rows to make. By default, as many as were learned from.", "--rows", "-n", min=1)
@@ -162,6 +167,19 @@ class SchemaOptions:
             "not_applicable": False if "off" in gates else gates or True,
             "rare": self.rare,
         }
+
+
+@dataclass(frozen=True)
+class Linking:
+    """How several tables are joined."""
+
+    link: Annotated[
+        list[str] | None,
+        _linking("A foreign key and its key, as orders.customer=customers.id. Repeatable.", metavar="COLUMN=KEY"),
+    ] = None
+    public: Annotated[
+        list[str] | None, _linking("A table whose rows are no secret, and are kept. Repeatable.", metavar="TABLE")
+    ] = None
 
 
 @dataclass(frozen=True)

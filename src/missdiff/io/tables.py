@@ -24,7 +24,7 @@ def open_table(place: str | os.PathLike[str] | Place, options: ReadOptions | Non
     """Open a file, a folder of Parquet files, standard input or a database's table, in bounded memory."""
     path, options = locate(place), options or ReadOptions()
     if isinstance(path, Path) and path != STDIN:
-        _check_exists(path)
+        check_exists(path)
     if not isinstance(path, Path) or is_database(path):
         return DatabaseSource(path, options)
     if options.table or options.query:
@@ -46,7 +46,7 @@ def open_table(place: str | os.PathLike[str] | Place, options: ReadOptions | Non
     return ExcelSource(path, options) if kind == "excel" else StatsSource(path, options)
 
 
-def _check_exists(path: Path) -> None:
+def check_exists(path: Path) -> None:
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         raise MissDiffError(
             f"There is no file {hide_passwords(str(path))}. Check its name and the folder that you are in."

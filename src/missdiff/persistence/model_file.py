@@ -19,6 +19,7 @@ from missdiff.fitted import FittedTable
 from missdiff.groups.state import GroupedState
 from missdiff.host import isolated
 from missdiff.io.atomic import atomic_path
+from missdiff.linked.archive import is_linked_model
 from missdiff.missingness.patterns import MissingnessModel
 from missdiff.nn.hardware import choose_device
 from missdiff.persistence import format_1
@@ -93,6 +94,8 @@ def _column_option(label: Any) -> str | bool | None:
 def read_model(path: str | os.PathLike[str], device: str | torch.device) -> tuple[Settings, FittedTable]:
     if not Path(path).is_file():
         raise MissDiffError(f"There is no model file {path}. Check the path, or make one with `missdiff fit`.")
+    if is_linked_model(path):
+        raise MissDiffError(f"{path} is a model of linked tables. Use missdiff sample, or LinkedMissDiff.load.")
     choose_device(device)  # a fault of the caller's, and not of the file
     try:
         with isolated(), safetensors.safe_open(path, "pt") as file:
