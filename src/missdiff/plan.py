@@ -143,11 +143,12 @@ def make_plan(
 
 
 def _any_order(table: _Table, effort: float) -> NetworkPlan[Architecture]:
-    width = _multiple(16, table.by_rows(64, 96, 112) * max(effort, 1) ** 0.15 * (1.33 if table.variables > 100 else 1))
+    growth = max(effort, 1) ** 0.15 * (1.33 if table.variables > 100 else 1)
+    width = _multiple(16, table.by_rows(64, 80, 80) * growth)
     shape = Architecture(
         members=1,
         width=width,
-        inner=width,
+        inner=_multiple(16, 64 * growth),
         depth=2 + (effort >= 3),
         components=table.per_number(6, 8, 8, least=2),
         frequencies=table.per_number(4, 5, 5, least=1),
@@ -156,7 +157,7 @@ def _any_order(table: _Table, effort: float) -> NetworkPlan[Architecture]:
     schedule = Schedule(
         # In a small table with many numbers the factor model leaves little that the rows could teach.
         steps=_steps(table.by_rows(220, 1000, 1100) * (1 if table.rows > 60 * table.numbers else 0.4), effort),
-        learning_rate=table.by_rows(0.012, 0.005, 0.005),
+        learning_rate=table.by_rows(0.012, 0.0075, 0.0075),
         weight_decay=table.by_rows(0.2, 0.1, 0.1),
         rounds=_rounds(10, effort),
         longest_rotated_side=max(width, round(table.by_rows(192, 100, 100))),
