@@ -26,7 +26,7 @@ def table_of(rows: int, columns: int) -> pd.DataFrame:
 def seconds(work: Callable[[], object]) -> str:
     started = time.perf_counter()
     work()
-    return f"{time.perf_counter() - started:.1f}"
+    return f"{time.perf_counter() - started:.2f}"
 
 
 def measure(rows: int, columns: int, threads: int) -> str:
