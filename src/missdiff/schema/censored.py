@@ -138,7 +138,8 @@ def _sides(signs: np.ndarray) -> Floats:
     """-1 for a value below its limit, 1 for one above, and 0 for a measurement."""
     codes, distinct = pd.factorize(signs)
     sides = [(1.0 if ">" in SIGNS[sign.strip()] else -1.0) if sign else 0.0 for sign in distinct]
-    return np.take(sides, codes)
+    by_cell: Floats = np.take(sides, codes)
+    return by_cell
 
 
 def _just_beyond(numbers: Floats, sides: Floats) -> Floats:
