@@ -24,6 +24,7 @@ from missdiff.inference.formula import Formula
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.multilevel.study import find_centres, find_study
 from missdiff.inference.smcfcs.augmentation import Smcfcs
+from missdiff.inference.smcfcs.selection import for_starting_values, redraws_everything
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.patterns import MissingnessModel
 from missdiff.missingness.positivity import redraw_behind_lifted_gates
@@ -230,7 +231,9 @@ def learn(
         if members == 1:
             method, smcfcs = METHOD_CLASSES[settings.method].fit(task, settings.method_options), None
         else:
-            ensemble = fit_ensemble(replace(task, monitor=monitor.stage(0, ENSEMBLE_SHARE)), settings.method_options)
+            first = replace(task, monitor=monitor.stage(0, ENSEMBLE_SHARE))
+            first = for_starting_values(first) if redraws_everything(task, stated) else first
+            ensemble = fit_ensemble(first, settings.method_options)
             rest = replace(task, monitor=monitor.stage(ENSEMBLE_SHARE, 1))
             method, smcfcs = (
                 ensemble,

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import formulaic
@@ -168,9 +168,31 @@ class StatedModel:
 
     def design(self, frame: pd.DataFrame) -> Floats:
         """The design matrix of the fixed effects: (rows, terms). A term that is undefined, as log(0), is not finite."""
-        with _explaining(self.formula.text):
-            matrix = self._terms.get_model_matrix(frame, context=_FUNCTIONS)
-            return np.asarray(matrix, float).reshape(len(frame), -1)
+        design = np.ones((len(frame), len(self._terms.column_names)))
+        products, others = self._parts
+        for position, names in products.items():
+            for name in names:
+                design[:, position] *= frame[name].to_numpy(float)
+        if others is not None:
+            with _explaining(self.formula.text):
+                matrix = np.asarray(others.get_model_matrix(frame, context=_FUNCTIONS), float).reshape(len(frame), -1)
+            design[:, [position for term in others.terms for position in self._terms.term_indices[term]]] = matrix
+        return design
+
+    @cached_property
+    def _parts(self) -> tuple[dict[int, list[str]], Any]:
+        """The terms that are products of plain numbers, by position, and a specification of the others, if any.
+
+        A sampler asks for many designs, and formulaic takes milliseconds over each factor.
+        """
+        products, others, states = {}, [], self._terms.encoder_state
+        for term, positions in self._terms.term_indices.items():
+            names = [factor.expr for factor in term.factors if factor.expr != "1"]
+            if all(name in self.formula.columns and states[name][0].value == "numerical" for name in names):
+                products |= dict.fromkeys(positions, names)
+            else:
+                others.append(term)
+        return products, self._terms.subset(others, ordering="none") if others else None
 
     def offset(self, frame: pd.DataFrame) -> Floats:
         parts = (self.formula.evaluate(offset, frame).to_numpy(float) for offset in self.formula.offsets)

@@ -1,7 +1,7 @@
 """A stated model as a function of the values that the samplers hold."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,13 +70,14 @@ class BoundFormula:
     def predictor_variables(self) -> list[int]:
         return [self.variables[name] for name in self.model.formula.predictor_columns]
 
-    def frame(self, values: Floats) -> pd.DataFrame:
+    def frame(self, values: Floats, names: Sequence[str] | None = None) -> pd.DataFrame:
         """The rows end to end, as the formula reads them."""
-        return pd.DataFrame({name: self._readers[name](values[..., j].ravel()) for name, j in self.variables.items()})
+        columns = {name: values[..., self.variables[name]].ravel() for name in names or self.variables}
+        return pd.DataFrame({name: self._readers[name](column) for name, column in columns.items()}, copy=False)
 
     def design(self, values: Floats) -> Floats:
         """The model's terms, and then the sum of its offsets if it has any: (..., terms)."""
-        frame = self.frame(values)
+        frame = self.frame(values, self.model.formula.predictor_columns)
         design = self.model.design(frame)
         if self.model.formula.offsets:
             design = np.column_stack([design, self.model.offset(frame)])
@@ -84,7 +85,7 @@ class BoundFormula:
 
     def response(self, values: Floats) -> Floats:
         """As `StatedModel.response`: (...), or (..., 3) for a Cox model."""
-        response = self.model.response(self.frame(values))
+        response = self.model.response(self.frame(values, self.model.formula.outcome_columns))
         return response.reshape(*values.shape[:-1], *response.shape[1:])
 
     def _refuse_undefined(self, complete: Floats) -> None:

@@ -36,6 +36,8 @@ def _tails(learned: "FittedState") -> Account:
 
 
 def _networks(learned: "FittedState") -> Account:
+    if learned.smcfcs and learned.smcfcs.is_alone:
+        return Account(["Each began with draws from a linear Gaussian model, with the rows taken to be independent"])
     sample = f" of a random sample of {learned.training_rows:,} rows" * (learned.training_rows < learned.rows)
     networks = (
         f"Each was drawn from its own absorbing diffusion model, fitted to the observed cells{sample} under "

@@ -8,7 +8,7 @@ from missdiff.inference.account import Account, imputed_moments, moment_traces
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.description import describe
 from missdiff.inference.smcfcs.joint import CoefficientSet, Completion, JointModel
-from missdiff.inference.smcfcs.selection import select_joint_model
+from missdiff.inference.smcfcs.selection import redraws_everything, select_joint_model
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.tails import Tails
 from missdiff.nn.interface import TrainingTask
@@ -26,6 +26,7 @@ class Smcfcs:
     joint: JointModel
     groups: list[tuple[slice, CoefficientSet]]  # as many members together as memory allows
     stated: BoundFormula | None
+    is_alone: bool  # whether the networks were left untrained, since every value is redrawn
     history: Floats  # of `imputed_moments`: (sweeps, 2, members, variables)
 
     @classmethod
@@ -58,7 +59,7 @@ class Smcfcs:
                 history[sweep, :, members] = imputed_moments(completion.filled, completion.unknown(missing))
                 stage.report(sweep / SWEEPS_TO_FIT)
             groups.append((members, fitted))
-        return cls(joint, groups, stated, history[~np.isnan(history).all((1, 2, 3))])
+        return cls(joint, groups, stated, redraws_everything(task, stated), history[~np.isnan(history).all((1, 2, 3))])
 
     def redrawn_variables(self) -> list[int]:
         return sorted(regression.variable for regression in self.joint.redrawn)

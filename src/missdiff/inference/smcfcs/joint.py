@@ -177,7 +177,7 @@ class Completion:
         return design_of(self.expanded[:, rows], regression.terms)
 
     def _without(self, variable: int, rows: Indices) -> Floats:
-        """The members' rows set end to end, with this variable unknown."""
+        """The members' rows set end to end, with this variable unknown, and so the hidden ones that would pin it."""
         so_far = self.filled[:, rows].reshape(-1, self.filled.shape[2])
-        so_far[:, variable] = np.nan
+        so_far[:, [variable, *self.constraints.auxiliaries]] = np.nan
         return so_far

@@ -1,5 +1,7 @@
 """Whether a table gets the SMC-FCS step, and for which variables."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from missdiff.inference.ensemble import ROWS_TO_TRUST_THE_BOOTSTRAP, with_more_contrasts
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.basis import Basis, is_nominal
-from missdiff.inference.smcfcs.families import can_draw, normal_on
+from missdiff.inference.smcfcs.families import can_draw, covariate_family, normal_on
 from missdiff.inference.smcfcs.joint import JointModel
 from missdiff.inference.smcfcs.search import find_outcomes
 from missdiff.inference.smcfcs.stated import stated_outcome
@@ -18,6 +20,7 @@ from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.tails import Tails
 from missdiff.nn.distribution import Predictive
 from missdiff.nn.interface import TrainingTask, cells_of
+from missdiff.nn.training import Monitor
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats
 from missdiff.transforms.categorical import CategoricalTransform
@@ -26,6 +29,7 @@ from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform
 
 MOST_ROWS_TO_SEARCH = 3000
+EM_ITERATIONS_TO_START = 10
 FEWEST_AUXILIARY_EFFECTS, ROWS_PER_EFFECT_BESIDE_A_FORMULA = 10, 8
 
 
@@ -33,21 +37,21 @@ def select_joint_model(
     method: MaskedDiffusion, task: TrainingTask, stated: BoundFormula | None, tails: Tails | None
 ) -> JointModel | None:
     """The regressions to redraw from, or None where the networks alone do as well."""
-    missing = np.isnan(task.values)
+    missing, hidden = np.isnan(task.values), list(task.constraints.auxiliaries)
     incomplete = (missing & ~task.constraints.inapplicable(task.values)).sum(0) > 0
     transforms = list(task.transforms)
-    for feature in tails.censored if tails else ():
-        # The networks' transform has the shape of a single draw from the tail.
-        j, transform = feature.variable, transforms[feature.variable]
-        if isinstance(transform, NumericTransform) and (
-            normal := normal_on(feature.of, transform, task.values[~missing[:, j], j])
-        ):
-            transforms[j], incomplete[j] = normal.transform, True
-    basis, most = Basis(task.transforms, task.values), task.plan.switches.most_smcfcs_effects
+    for j, transform in _on_their_tails_scales(task, tails):
+        transforms[j], incomplete[j] = transform, True
+    basis = Basis(transforms, task.values, set(range(len(transforms))) - set(hidden))
+    most = task.plan.switches.most_smcfcs_effects
     if not incomplete.any() or (len(basis.as_values) > most and not stated):
         return None
     filled = method.fill(task.values[:MOST_ROWS_TO_SEARCH], task.decoder, task.rng)
     free, needed = ~_pinned_by_rules(task.constraints, filled[0]), list(stated.variables.values()) if stated else []
+    if hidden and needed:
+        # A formula counts for more than the nearly exact structure that a hidden variable keeps.
+        shown = np.where(np.isin(np.arange(len(free)), hidden), np.nan, filled[0])
+        free[needed] = ~_pinned_by_rules(task.constraints, shown)[needed]
     used = _with_auxiliaries(basis, needed, filled[0], free, most) if stated else basis.used
     # The regressions have room for more contrasts than the factor model, and always have those of a category.
     ordered = [j for j in used if not is_nominal(task.transforms[j])]
@@ -59,8 +63,7 @@ def select_joint_model(
     completions, wanted = filled[members, rows], incomplete & free
     if stated:
         basis, known = stated_outcome(stated, basis, completions[0])
-        # A baseline hazard that jumps at its own stratum's events cannot say how likely another stratum is.
-        wanted[[stated.variables[name] for name in stated.model.formula.strata_columns]] = False
+        wanted[_never_redrawn(stated)] = False
     else:
         known = find_survival(basis, completions[0], ~missing)
     # As an outcome, a variable that must be redrawn would lose its point masses.
@@ -73,6 +76,38 @@ def select_joint_model(
         return None
     joint = JointModel.around(basis, outcomes, task.values, wanted, needed)
     return validated(joint, partial(_predict, method), filled, task, needed)
+
+
+def redraws_everything(task: TrainingTask, stated: BoundFormula | None) -> bool:
+    """Whether it is certain in advance that no missing value keeps the networks' draw."""
+    redrawn = set(stated.variables.values()) - set(_never_redrawn(stated)) if stated else set()
+    return bool(stated) and all(
+        j in redrawn and task.constraints.is_free(j) and covariate_family(task.transforms[j], needed=True)
+        for j in np.flatnonzero(np.isnan(task.values).any(0)).tolist()
+    )
+
+
+def for_starting_values(task: TrainingTask) -> TrainingTask:
+    """With no time to train, which leaves the ensemble its factor models."""
+    return replace(task, plan=replace(task.plan, em_iterations=EM_ITERATIONS_TO_START), monitor=Monitor(deadline=0.0))
+
+
+def _never_redrawn(stated: BoundFormula) -> list[int]:
+    """A baseline hazard that jumps at its stratum's events cannot say how likely another time or stratum is."""
+    formula = stated.model.formula
+    return [
+        stated.variables[name] for name in (*formula.outcome_columns, *formula.strata_columns)
+    ] * formula.is_survival
+
+
+def _on_their_tails_scales(task: TrainingTask, tails: Tails | None) -> Iterator[tuple[int, Transform]]:
+    """The censored variables' transforms. Those of the networks have the shape of a single draw from the tail."""
+    for feature in tails.censored if tails else ():
+        transform, column = task.transforms[feature.variable], task.values[:, feature.variable]
+        if isinstance(transform, NumericTransform) and (
+            normal := normal_on(feature.of, transform, column[~np.isnan(column)])
+        ):
+            yield feature.variable, normal.transform
 
 
 def _with_auxiliaries(basis: Basis, needed: list[int], rows: Floats, free: Flags, most_effects: int) -> list[int]:
