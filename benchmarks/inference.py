@@ -5,12 +5,12 @@ The table shows all that the cache holds. After a change to missdiff, delete its
 """
 
 import argparse
+import functools
 import subprocess
 import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,14 @@ INTERVAL = ["estimate", "ci_low", "ci_high"]
 Tables = dict[int, pd.DataFrame]
 
 
+@functools.cache
+def load_libraries() -> None:
+    multiple_impute(SCENARIOS["linear"].tables(100, [0])[1], 2, formula="y ~ a", effort=0.01)
+
+
 def run_missdiff(scenario: Scenario, tables: Tables, stated: bool = False) -> Iterator[pd.DataFrame]:
     options = {"formula": scenario.formula} if stated else {}
-    multiple_impute(next(iter(tables.values())), 2, effort=0.01, **options)  # loads the libraries
+    load_libraries()
     for study, table in tables.items():
         started = time.process_time()
         copies = list(multiple_impute(table, COPIES, random_state=study, **options))
@@ -68,11 +73,11 @@ def pooled(scenario: Scenario, copies: list[pd.DataFrame], seconds: float) -> pd
 
 
 TOOLS: dict[str, Callable[[Scenario, Tables], Iterator[pd.DataFrame]]] = {
-    "missdiff-formula": partial(run_missdiff, stated=True),
+    "missdiff-formula": functools.partial(run_missdiff, stated=True),
     "missdiff": run_missdiff,
     "specialist": run_specialist,
-    "mice-pmm": partial(run_in_r, "default"),
-    "mice-cart": partial(run_in_r, "cart"),
+    "mice-pmm": functools.partial(run_in_r, "default"),
+    "mice-cart": functools.partial(run_in_r, "cart"),
     "complete-cases": run_complete_cases,
 }
 USUAL_TOOLS = ["missdiff", "mice-pmm", "mice-cart", "complete-cases"]

@@ -262,8 +262,8 @@ def stated_scenarios() -> dict[str, tuple[int, Scenario]]:
         "twelve-columns": (200, stating("twelve-columns", "y ~ a * b + c")),
         "binary": (200, stating("binary", "y ~ a + b + c")),
         "counts": (200, counts),
-        "survival": (300, cox(lambda rng, rows: rng.uniform(0, 1.5, rows))),
-        "few-events": (1000, cox(lambda rng, rows: 0.035)),
-        "detection-limits": (300, limited),
-        "real-data": (500, real_data()),
+        "survival": (200, cox(lambda rng, rows: rng.uniform(0, 1.5, rows))),
+        "few-events": (600, cox(lambda rng, rows: 0.035)),
+        "detection-limits": (200, limited),
+        "real-data": (300, real_data()),
     }

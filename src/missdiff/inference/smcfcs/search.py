@@ -24,6 +24,9 @@ LEAST_GAIN = 0.5  # in nats, over the regression on the others' scores alone
 LEAST_GAIN_BESIDE_A_KNOWN_OUTCOME = 4.0
 LEAST_SHARE = 0.35
 PENALTY_OF_A_CUT = 3.5  # in nats, for having tried them all
+# With fewer rows a sizeable term can go unproven, so those of the strongest predictors need less evidence, or none.
+ROWS_TO_PROVE_A_TERM, STRONGEST = 500, 3
+PENALTY_OF_A_LIKELY_PRODUCT, PENALTY_OF_A_LIKELY_STEP = -0.6, 2.5
 
 
 class Known(NamedTuple):
@@ -49,9 +52,11 @@ def find_outcomes(
     """
     expanded, pool, outcomes = basis.expand(filled), list(basis.used), list[AnyRegression]()
 
+    is_lenient = not known and len(seen) < ROWS_TO_PROVE_A_TERM
+
     def search(variable: int, *explained: int) -> _Search:
         rows, others = seen[:, variable], [j for j in pool if j not in (variable, *explained)]
-        return _Search(basis, variable, others, expanded[:, rows], filled[:, rows], seen[rows])
+        return _Search(basis, variable, others, expanded[:, rows], filled[:, rows], seen[rows], is_lenient)
 
     def keep(selection: _Search, regression: AnyRegression) -> None:
         nonlocal basis, expanded, pool
@@ -77,8 +82,16 @@ class _Search:
     """Forward selection for one variable, in the rows where it was observed. Each step that it tries gets a column."""
 
     def __init__(
-        self, basis: Basis, variable: int, others: list[int], expanded: Floats, filled: Floats, seen: Flags
+        self,
+        basis: Basis,
+        variable: int,
+        others: list[int],
+        expanded: Floats,
+        filled: Floats,
+        seen: Flags,
+        is_lenient: bool,
     ) -> None:
+        self.is_lenient = is_lenient
         self.basis, self.variable, self.others, self.copies = basis, variable, others, len(filled)
         self.expanded, self.filled = expanded.reshape(-1, len(basis)), filled.reshape(1, -1, filled.shape[2])
         self.observed = np.tile(seen, (self.copies, 1))
@@ -152,19 +165,25 @@ class _Search:
         factors = self.basis.main_effects(columns, self.others)[1, 1:]
         lacking = as_terms(np.setdiff1d(np.flatnonzero(np.isin(self.basis.owner, self.others)), regression.terms))
         posterior, likelihood = self._fit(regression)
-        merit = likelihood
+        merit, strongest = likelihood, self._strongest(regression, posterior)
         for _ in range(room * bool(lacking.size + factors.size)):
-            terms, statistic = self._score_tests(regression, posterior, factors, lacking)
-            term = terms[:, self._net_gain(terms, statistic).argmax(), None]
+            terms, statistic = self._score_tests(regression, posterior, factors, lacking, strongest)
+            term = terms[:, self._net_gain(terms, statistic, strongest).argmax(), None]
             larger = replace(regression, terms=np.hstack([regression.terms, term]))
             fitted, higher = self._fit(larger, posterior)
-            gain = self._net_gain(term, np.array([higher - likelihood])).item()
+            gain = self._net_gain(term, np.array([higher - likelihood]), strongest).item()
             if gain <= 0:
                 break
             regression, posterior, likelihood, merit = larger, fitted, higher, merit + gain
         return Found(regression, merit)
 
-    def _net_gain(self, terms: Indices, nats: Floats) -> Floats:
+    def _strongest(self, regression: AnyRegression, posterior: CoefficientPosterior) -> Indices:
+        """The columns of the main effects with the highest Wald statistics, if the search is lenient."""
+        wald = posterior.mode.slopes[0, 0] ** 2 / np.diag(np.linalg.inv(posterior.precision[0, 0]))
+        columns: Indices = regression.terms[1, 1:][np.argsort(-wald[1:])]
+        return columns[: STRONGEST * self.is_lenient]
+
+    def _net_gain(self, terms: Indices, nats: Floats, strongest: Indices) -> Floats:
         """gain = nats / share − penalty, where `share` is the part of a term's sum of squares that was observed.
 
         Imputed values were drawn without the term, and dilute its evidence. The penalty for selection is low, since a
@@ -172,10 +191,12 @@ class _Search:
         """
         size = design_of(self.expanded, terms) ** 2
         share = (size * self.seen[:, terms].all(1)).sum(0) / (size.sum(0) + 1e-12)
+        is_step, (left, right) = terms[1] >= self.first_step, self.basis.reads[terms]
         penalty = np.where(terms[0] == CONSTANT, np.log(self.effects), np.log(self.effects**3 / 5))
-        gain: Floats = (
-            nats / np.maximum(share, LEAST_SHARE) - penalty - PENALTY_OF_A_CUT * (terms[1] >= self.first_step)
-        )
+        penalty += PENALTY_OF_A_CUT * is_step
+        penalty[np.isin(terms, strongest).all(0) & ~(left & right).any(1)] = PENALTY_OF_A_LIKELY_PRODUCT
+        penalty[is_step & right[:, self.basis.owner[strongest]].any(1)] = PENALTY_OF_A_LIKELY_STEP
+        gain: Floats = nats / np.maximum(share, LEAST_SHARE) - penalty
         return gain
 
     def _fit(
@@ -189,7 +210,12 @@ class _Search:
         return posterior, float((by_row + family.log_slope(response)).sum()) / self.copies
 
     def _score_tests(
-        self, regression: AnyRegression, posterior: CoefficientPosterior, columns: Indices, lacking: Indices
+        self,
+        regression: AnyRegression,
+        posterior: CoefficientPosterior,
+        columns: Indices,
+        lacking: Indices,
+        strongest: Indices,
     ) -> tuple[Indices, Floats]:
         """Candidate terms, and half of each one's score statistic: about what it would add to the log-likelihood."""
         design, factors, mode = design_of(self.expanded, regression.terms), self.expanded[:, columns], posterior.mode
@@ -199,7 +225,9 @@ class _Search:
         squares = factors**2
         rough = ((factors.T * residual) @ factors) ** 2 / ((squares.T * curvature) @ squares + PRIOR_PRECISION)
         left, right = np.triu_indices(len(columns))
-        best = np.argsort(-rough[left, right])[:SHORTLIST]
+        is_likely = np.isin(columns[left], strongest) & np.isin(columns[right], strongest)
+        is_new = ~(regression.terms.T[:, None] == np.column_stack([columns[left], columns[right]])).all(2).any(0)
+        best = np.lexsort([-rough[left, right], ~is_likely, ~is_new])[: min(SHORTLIST, is_new.sum())]
         cuts = self.scan.best(residual, curvature) if len(columns) else []
         steps = [self._column_for(Derived.step(*cut)) for cut in cuts]
         terms = np.hstack([[columns[left[best]], columns[right[best]]], lacking, as_terms(np.array(steps, int))])
