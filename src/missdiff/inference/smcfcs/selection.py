@@ -30,6 +30,7 @@ from missdiff.transforms.table import Transform
 
 MOST_ROWS_TO_SEARCH = 3000
 EM_ITERATIONS_TO_START = 10
+ROWS_PER_UNPROVEN_EFFECT, LEAST_EVIDENCE = 40, 2.0
 FEWEST_AUXILIARY_EFFECTS, ROWS_PER_EFFECT_BESIDE_A_FORMULA = 10, 8
 
 
@@ -52,7 +53,7 @@ def select_joint_model(
         # A formula counts for more than the nearly exact structure that a hidden variable keeps.
         shown = np.where(np.isin(np.arange(len(free)), hidden), np.nan, filled[0])
         free[needed] = ~_pinned_by_rules(task.constraints, shown)[needed]
-    used = _with_auxiliaries(basis, needed, filled[0], free, most) if stated else basis.used
+    used = _with_auxiliaries(basis, needed, filled[0], missing[: filled.shape[1]], free, most) if stated else basis.used
     # The regressions have room for more contrasts than the factor model, and always have those of a category.
     ordered = [j for j in used if not is_nominal(task.transforms[j])]
     room = max(most - basis.main_effects(basis.as_values, used).shape[1], 0)
@@ -110,20 +111,28 @@ def _on_their_tails_scales(task: TrainingTask, tails: Tails | None) -> Iterator[
             yield feature.variable, normal.transform
 
 
-def _with_auxiliaries(basis: Basis, needed: list[int], rows: Floats, free: Flags, most_effects: int) -> list[int]:
-    """The formula's variables, and as many as there is room for of those that are most correlated with one of them.
+def _with_auxiliaries(
+    basis: Basis, needed: list[int], rows: Floats, missing: Flags, free: Flags, most_effects: int
+) -> list[int]:
+    """The formula's variables, and as many as there is room for of those that say most about its incomplete ones.
 
-    A variable that the rules settle is left out, or a copy of the outcome would explain it away.
+    With few rows each needless effect shrinks the estimates a little, so there they need some evidence. A variable
+    that the rules settle is left out, or a copy of the outcome would explain it away.
     """
-    columns = basis.expand(rows)
-    columns = (columns - columns.mean(0)) / (columns.std(0) + 1e-12)
-    by_column = np.abs(columns.T @ columns[:, np.isin(basis.owner, needed)]).max(1, initial=0)
-    others = [j for j in basis.used if free[j] and j not in needed]
-    others.sort(key=lambda j: -by_column[basis.owner == j].max(initial=0))
-    room, used = (
-        min(max(most_effects, FEWEST_AUXILIARY_EFFECTS), len(rows) // ROWS_PER_EFFECT_BESIDE_A_FORMULA),
-        [*needed],
-    )
+    columns, evidence = basis.expand(rows), np.zeros(len(basis))
+    for j in (j for j in needed if missing[:, j].any() and not missing[:, j].all()):
+        # Partial correlations given the formula's other variables, as z statistics.
+        seen = columns[~missing[:, j]]
+        given = seen[:, np.isin(basis.owner, [-1, *needed]) & (basis.owner != j)]
+        residual = seen - given @ np.linalg.lstsq(given, seen)[0]
+        residual /= np.linalg.norm(residual, axis=0) + 1e-6
+        correlation = np.abs(residual.T @ residual[:, basis.owner == j]).max(1, initial=0)
+        evidence = np.maximum(evidence, correlation * len(seen) ** 0.5)
+    strength = {j: evidence[basis.owner == j].max(initial=0) for j in basis.used if free[j] and j not in needed}
+    has_rows = len(rows) >= ROWS_PER_UNPROVEN_EFFECT * len(basis.as_values) or not evidence.any()
+    others = sorted((j for j in strength if has_rows or strength[j] > LEAST_EVIDENCE), key=lambda j: -strength[j])
+    room = min(max(most_effects, FEWEST_AUXILIARY_EFFECTS), len(rows) // ROWS_PER_EFFECT_BESIDE_A_FORMULA)
+    used = list(needed)
     for j in others:
         if (effects := int((basis.owner[basis.as_values] == j).sum())) <= room:
             room -= effects
