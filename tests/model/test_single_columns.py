@@ -60,6 +60,11 @@ def test_a_round_value_is_a_point_mass_only_if_rounding_does_not_explain_it():
     assert len(masses) <= 2  # of some fifty values on five rows or more
 
 
+def test_the_peak_of_a_narrow_distribution_is_no_point_mass():
+    column = np.random.default_rng(0).normal(8, 2, 10_000).round()
+    assert not len(fit_number(Variable("x", "number", step=1), column, None, 5, 100).point_masses)
+
+
 def test_a_smooth_column_gets_few_knots_and_an_empty_stretch_stays_empty():
     column = np.random.default_rng(0).gamma(3, size=5000)
     assert len(fit_number(Variable("x", "number"), column, None, 5, 100).knots) < 30
