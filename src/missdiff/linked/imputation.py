@@ -41,7 +41,7 @@ def impute(
                 *[notices.TRIMMED] * bool(fitted.trimmed and fitted.schema.rare > 1 and np.isnan(values).any()),
                 *breach_notes(fitted.structure, fitted.schema, values, filled),
             ]
-    return {name: rows.frames[name][frame.columns] for name, frame in frames.items()}, lines
+    return {name: rows.frames[name][frame.columns].set_axis(frame.index) for name, frame in frames.items()}, lines
 
 
 def _hand_up(

@@ -42,7 +42,7 @@ def match(wanted: Floats, offered: Floats, weights: Floats, rng: np.random.Gener
 
 def keep_loyal(parents: Indices, groups: Indices, variety: Floats, rng: np.random.Generator) -> Indices:
     """Each group keeps as many of its parents as its `variety` allows. Its other rows follow one of those kept."""
-    rows = rng.permutation(np.flatnonzero(parents >= 0))
+    rows = rng.permutation(len(parents))
     rows = rows[np.argsort(groups[rows], kind="stable")]
     group, own = groups[rows], parents[rows]
     _, starts, member, sizes = np.unique(group, return_index=True, return_inverse=True, return_counts=True)

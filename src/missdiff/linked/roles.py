@@ -61,6 +61,15 @@ class Role:
         own = rows.parents[self.link]
         return np.where(rows.follow(self.implied_by) >= 0, -1, own) if self.implied_by else own
 
+    def label(self, rows: LinkedRows, ranks: Mapping[str, Indices]) -> Indices:
+        """Each row's label, or -1. In another set of parents a rank would mean another row, so there is none."""
+        label = of_parents(ranks[self.link.parent], self.free(rows))
+        return np.where(np.isin(label, self.labels) & (len(ranks[self.link.parent]) == self.parents), label, -1)
+
+    def unlabelled(self, rows: LinkedRows, ranks: Mapping[str, Indices]) -> Indices:
+        """The parents that have to be matched. Which labels an owner's rows keep to is learned with the rows."""
+        return np.where(self.label(rows, ranks) < 0, self.free(rows), -1)
+
     # The names of the link's hidden columns. The first is the parent's, and the others are the child's.
     @property
     def count_name(self) -> str:
@@ -123,8 +132,7 @@ class Roles:
                 )
         for at, role in enumerate(roles):
             is_lookup = role.link.parent in public or (role.parents <= MOST_LOOKUP_ROWS and not role.single)
-            is_loyal = owner is not None and role is not owner and _is_loyal(owner.free(rows), role.free(rows))
-            roles[at] = replace(role, owns=role is owner, is_lookup=is_lookup and role is not owner, loyal=is_loyal)
+            roles[at] = replace(role, owns=role is owner, is_lookup=is_lookup and role is not owner)
         free = {role.link: role.free(rows) for role in roles if role.free_rows}
         return cls(tuple(roles), _unique_combinations(free), _unequal_pairs(free))
 
@@ -151,7 +159,12 @@ class Roles:
             commonest = np.argsort(-holders, kind="stable")[:MOST_LABELS]
             return replace(role, labels=tuple(sorted(commonest[holders[commonest] >= max(rare, 2)].tolist())))
 
-        return replace(self, links=tuple(map(labelled, self.links)))
+        def with_loyalty(role: Role) -> Role:
+            if role.owns or not self.owner:
+                return role
+            return replace(role, loyal=_is_loyal(self.owner.free(rows), role.unlabelled(rows, ranks)))
+
+        return replace(self, links=tuple(with_loyalty(labelled(role)) for role in self.links))
 
 
 def is_about_people(table: str, rows: LinkedRows) -> bool:

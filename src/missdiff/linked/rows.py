@@ -27,7 +27,8 @@ class LinkedRows:
 
     @classmethod
     def of(cls, frames: Mapping[str, pd.DataFrame], links: Sequence[Link]) -> "LinkedRows":
-        return cls(dict(frames), {link: parent_rows(link, frames) for link in links})
+        by_position = {name: frame.reset_index(drop=True) for name, frame in frames.items()}
+        return cls(by_position, {link: parent_rows(link, frames) for link in links})
 
     def links_from(self, table: str) -> list[Link]:
         return [link for link in self.parents if link.child == table]

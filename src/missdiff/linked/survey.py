@@ -110,7 +110,7 @@ class Survey:
             kinds |= {role.count_name: "number" for role in children}
             kinds |= {role.label_name: "category" for role in layout.roles.links if role.labels}
         frame = layout.joined(rows)
-        holders = Holders(with_own_codes(self.people[name].codes), {})
+        holders = Holders(with_own_codes(self.people[name].codes))
         schema = Schema.infer(
             frame,
             kinds | {GROUP: "identifier"},
@@ -141,8 +141,7 @@ class Survey:
         rules = str(self.settings[role.link.child].rules)
         if role.link.parent not in self.public or f"{role.link.parent}." in rules or f"{role.link.column}." in rules:
             return False
-        labels = of_parents(self.ranks[role.link.parent], role.free(self.rows))
-        return bool(np.isin(labels, role.labels).sum() >= LABELS_SUFFICE * role.free_rows)
+        return bool((role.label(self.rows, self.ranks) >= 0).sum() >= LABELS_SUFFICE * role.free_rows)
 
     def holders(self, name: str) -> Holders:
         others = {}
@@ -150,4 +149,5 @@ class Survey:
             if (ancestor := column.path[-1].parent) not in self.public:
                 codes = of_parents(with_own_codes(self.people[ancestor].codes), self.rows.follow(column.path))
                 others[column.name] = codes.clip(0)
-        return Holders(with_own_codes(self.people[name].codes), others)
+        inherited = [column.name for column in self.layouts[name].context]
+        return Holders(with_own_codes(self.people[name].codes), others, inherited)

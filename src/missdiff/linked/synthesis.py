@@ -148,7 +148,7 @@ class TableSampler:
             weights = weights + (len(rest) - weights.sum()) / max((weights == 0).sum(), 1) * (weights == 0)
         parents[rest], alike = match(wanted[rest], offered, weights, rng)
         if role.loyal:
-            parents = keep_loyal(parents, groups, self._drafted(role.variety_name, draft), rng)
+            parents[rest] = keep_loyal(parents[rest], groups[rest], self._drafted(role.variety_name, draft)[rest], rng)
         unplaced = repair(parents, np.r_[order, rest[alike]], len(weights), lambda own: self._clashes(role, own), rng)
         self.rows.parents[role.link] = np.where(unplaced, -1, parents)
         return unplaced & (not role.optional)

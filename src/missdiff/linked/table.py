@@ -13,8 +13,8 @@ from missdiff.linked.context import Inherited
 from missdiff.linked.keys import table_ranks
 from missdiff.linked.roles import Role, Roles, variety
 from missdiff.linked.rows import LinkedRows, of_parents, with_own_codes
+from missdiff.linked.structure import structure_of
 from missdiff.privacy.placeholders import Placeholders
-from missdiff.rules.blanks import Blanks
 from missdiff.rules.structure import Structure
 from missdiff.schema.headers import Header
 from missdiff.schema.labels import Labels
@@ -25,7 +25,6 @@ from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 
 GROUP, FILLER = "(group)", "(row)"
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,9 @@ class Layout:
             if role.optional:
                 hidden[role.flag_name] = parents >= 0
             if role.labels:
-                label = of_parents(ranks[role.link.parent], parents)
-                # In another set of parents, a rank would mean another row.
-                is_known = len(ranks[role.link.parent]) == role.parents
-                hidden[role.label_name] = np.where(np.isin(label, role.labels) & is_known, label, NO_LABEL)
+                hidden[role.label_name] = role.label(rows, ranks)
             if role.loyal and owner:
-                hidden[role.variety_name] = variety(owner.free(rows), parents)
+                hidden[role.variety_name] = variety(owner.free(rows), role.unlabelled(rows, ranks))
         return frame.assign(**hidden)
 
     def joined(self, rows: LinkedRows) -> pd.DataFrame:
@@ -113,15 +109,7 @@ class LearnedTable:
     @cached_property
     def own_structure(self) -> Structure:
         """Likewise."""
-        whole, own = self.fitted.structure, set(self.own_variables)
-        gates, lifted = (
-            tuple(gate for gate in gates if own.intersection(gate.dependents))
-            for gates in (whole.blanks.gates, whole.blanks.lifted)
-        )
-        lifted = tuple(gate for gate in lifted if own.issuperset(gate.filters))
-        blanks = Blanks(gates, lifted, tuple(j for j in whole.doubtful if j in own))
-        found = [rule for rule in whole.found if own.intersection(rule.members)]
-        return Structure(self.fitted.schema, whole.declared, found, blanks, whole.warnings)
+        return structure_of(set(self.own_variables), self.fitted.structure, self.fitted.schema)
 
     def rule_texts(self) -> list[str]:
         return self.own_structure.rule_texts()

@@ -1,7 +1,7 @@
 """Whose each cell is, where a table is one of several and its own columns cannot tell."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from missdiff.schema.variable import Floats, Indices, Variable
 
 if TYPE_CHECKING:
+    from missdiff.rules.structure import Structure
+    from missdiff.schema.table import Schema
     from missdiff.transforms.table import Transform
 
 
@@ -19,16 +21,28 @@ class Holders:
     Attributes:
         people: A code for each row.
         others: The same for each column, by name, whose cells are someone else's.
+        inherited: The columns that are those of a parent, and are given whenever rows are drawn.
     """
 
     people: Indices
-    others: Mapping[str, Indices]
+    others: Mapping[str, Indices] = field(default_factory=dict)
+    inherited: Collection[str] = ()
 
     def of(self, name: str) -> Indices:
         return self.others.get(name, self.people)
 
     def take(self, rows: Indices) -> "Holders":
-        return Holders(self.people[rows], {name: codes[rows] for name, codes in self.others.items()})
+        return Holders(self.people[rows], {name: codes[rows] for name, codes in self.others.items()}, self.inherited)
+
+    def own_structure(self, structure: "Structure", schema: "Schema") -> "Structure":
+        """Without what was found among the inherited columns alone.
+
+        That is for the parents' models to keep. Here their values repeat, and so prove less than they seem to.
+        """
+        from missdiff.linked.structure import structure_of  # the rules import the schema, which imports this
+
+        own = {j for j, variable in enumerate(schema.variables) if variable.name not in self.inherited}
+        return structure_of(own, structure, schema)
 
     def fit_transforms(
         self, variables: Sequence[Variable], values: Floats, rare: int, rng: np.random.Generator, contrasts: bool = True
