@@ -183,6 +183,7 @@ def learn(
         not_applicable=settings.not_applicable,
         deadline=None if settings.max_seconds is None else started + RULES_SHARE * settings.max_seconds,
     )
+    structure = holders.own_structure(structure, schema) if holders else structure
     stated = BoundFormula.of(formula, schema, values) if formula else None
     people = schema.people(frame)
     real_rows = RealRows(structure, values, people) if members == 1 else None
