@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 from inference_scenarios import SCENARIOS, Scenario, stated_scenarios
 from scipy import stats
+from scoreboard import markdown_table
 
 from missdiff.inference import multiple_impute, pool
 
@@ -133,7 +134,6 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", type=int, default=[200, 1000], help="unless --stated")
     parser.add_argument("--repeats", type=int, help="by default 200, or 100 at 1,000 rows unless --stated")
     parser.add_argument("--cache", type=Path, default=Path(__file__).parent / "cache")
-    parser.add_argument("--output", type=Path, help="a CSV file for the table")
     options = parser.parse_args()
     if options.stated:
         studies = [(name, scenario, rows, 200) for name, (rows, scenario) in stated_scenarios().items()]
@@ -154,9 +154,8 @@ def main() -> None:
                 stop = min(start + STUDIES_PER_ROUND, options.repeats or repeats)
                 extend(cache, name, scenario, rows, tool, range(start, stop))
     table = table_of(cache, names, peer)
-    print(table.to_string(index=False))
-    if options.output:
-        table.to_csv(options.output, index=False)
+    table = table if options.stated else table.drop(columns="seconds")
+    print(markdown_table(list(table), table.astype(str).to_numpy().tolist()))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ The penalty is a normal prior of mean 0 on each coefficient, and keeps it finite
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,6 +14,7 @@ from scipy.special import expit
 from missdiff.schema.variable import Flags, Floats
 
 MOST_NEWTON_STEPS = 25
+ROWS_PER_BLOCK = 1024
 LONGEST_STEP = 4.0  # in any row's linear predictor
 
 
@@ -20,7 +22,11 @@ def newton_step(
     design: Floats, residual: Floats, weight: Floats, coefficients: Floats, prior_precision: float
 ) -> tuple[Floats, Floats]:
     """The step H⁻¹(Xᵀr - λβ) towards the posterior mode, and the precision H = XᵀWX + λI."""
-    precision = (design.swapaxes(-1, -2)[..., None, :, :] * weight[..., None, :]) @ design[..., None, :, :]
+    # Blocks of rows stay in the cache, and BLAS computes only half of a matrix's product with itself.
+    root = np.broadcast_to(np.sqrt(weight), (*weight.shape[:-1], design.shape[-2]))[..., None]
+    parts = (slice(start, start + ROWS_PER_BLOCK) for start in range(0, max(design.shape[-2], 1), ROWS_PER_BLOCK))
+    blocks = (design[..., None, rows, :] * root[..., rows, :] for rows in parts)
+    precision: Floats = reduce(np.add, (block.swapaxes(-1, -2) @ block for block in blocks))
     precision += prior_precision * np.eye(design.shape[-1])
     gradient = residual @ design - prior_precision * coefficients
     return np.linalg.solve(precision, gradient[..., None])[..., 0].astype(float), precision

@@ -1,23 +1,27 @@
 """Gives each member coefficients of its own, drawn from their posterior by data augmentation."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from missdiff.inference.account import Account, imputed_moments, moment_traces
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.description import describe
-from missdiff.inference.smcfcs.joint import CoefficientSet, Completion, JointModel
+from missdiff.inference.smcfcs.joint import CPU, CoefficientSet, Completion, JointModel
 from missdiff.inference.smcfcs.selection import redraws_everything, select_joint_model
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.missingness.tails import Tails
 from missdiff.nn.interface import TrainingTask
+from missdiff.nn.training import Monitor
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Bounds, Flags, Floats
+from missdiff.threads import count_workers
 from missdiff.transforms.decoder import Shifts
 
 SWEEPS_TO_FIT, CANDIDATES_TO_FIT = 12, 8
 SWEEPS_TO_DRAW, CANDIDATES_TO_DRAW = 4, 24
+LONG_TABLE_ROWS = 10_000
 FLOATS_PER_GROUP = 2_000_000
 
 
@@ -42,23 +46,29 @@ class Smcfcs:
         if (task.monitor.is_late() and not stated) or not (joint := select_joint_model(method, task, stated, tails)):
             return None
         filled = method.fill(task.values, task.decoder, task.rng)
-        missing, groups = np.isnan(task.values), []
-        size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis)))
+        missing, weights = np.isnan(task.values), None if task.people is None else task.weights
         history = np.full((SWEEPS_TO_FIT, 2, len(filled), missing.shape[1]), np.nan)
-        for start in range(0, len(filled), size):
-            members = slice(start, start + size)
-            stage = task.monitor.stage(start / len(filled), min(members.stop / len(filled), 1))
-            completion = Completion(joint, filled[members], task.constraints, task.rng, bounds)
-            weights = None if task.people is None else task.weights[members]
-            fitted = completion.draw_coefficients({}, missing, weights)
+
+        def fit_group(members: slice, rng: np.random.Generator, stage: Monitor) -> tuple[slice, CoefficientSet]:
+            completion = Completion(joint, filled[members], task.constraints, rng, bounds)
+            own_weights = None if weights is None else weights[members]
+            fitted = completion.draw_coefficients({}, missing, own_weights)
             for sweep in range(SWEEPS_TO_FIT):
                 if stage.is_late() and not stated:
                     break
-                completion.sweep(fitted, missing, CANDIDATES_TO_FIT)
-                fitted = completion.draw_coefficients(fitted, missing, weights)
+                completion.sweep(fitted, missing, _affordable(CANDIDATES_TO_FIT, missing, stated))
+                fitted = completion.draw_coefficients(fitted, missing, own_weights)
                 history[sweep, :, members] = imputed_moments(completion.filled, completion.unknown(missing))
                 stage.report(sweep / SWEEPS_TO_FIT)
-            groups.append((members, fitted))
+            return members, fitted
+
+        size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis)))
+        slices = [slice(start, start + size) for start in range(0, len(filled), size)]
+        # A formula is evaluated under warning filters, which threads would share.
+        workers = 1 if stated else count_workers(len(slices), CPU)
+        rngs = [task.rng] if len(slices) == 1 else task.rng.spawn(len(slices))
+        jobs = [partial(fit_group, *group) for group in zip(slices, rngs, strict=True)]
+        groups = task.monitor.share_among(jobs, [1] * len(jobs), workers)
         return cls(joint, groups, stated, redraws_everything(task, stated), history[~np.isnan(history).all((1, 2, 3))])
 
     def redrawn_variables(self) -> list[int]:
@@ -83,4 +93,9 @@ class Smcfcs:
         for members, fitted in self.groups:
             completion = Completion(self.joint, filled[members], constraints, rng, bounds)
             for _ in range(SWEEPS_TO_DRAW):
-                completion.sweep(fitted, missing, CANDIDATES_TO_DRAW, shifts)
+                completion.sweep(fitted, missing, _affordable(CANDIDATES_TO_DRAW, missing, self.stated), shifts)
+
+
+def _affordable(candidates: int, missing: Flags, stated: BoundFormula | None) -> int:
+    """In a long table the networks start the sampler close to its goal, unless a formula has spared their training."""
+    return candidates if stated or len(missing) < LONG_TABLE_ROWS else candidates // 2
