@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from missdiff.dp import joint
+from missdiff.dp import joint, mixture
 
 
 @pytest.fixture
 def hasty(monkeypatch):
     """Hardly fit the mixture, where only the measurements matter."""
     monkeypatch.setattr(joint, "STEPS_A_ROUND", 1)
+    monkeypatch.setattr(mixture, "COMPONENTS", 32)
     monkeypatch.setattr(joint, "LAST_STEPS", 1)
 
 

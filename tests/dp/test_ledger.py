@@ -27,6 +27,14 @@ def test_the_ledger_sums_to_the_budget(clinic, hasty, monkeypatch, epsilon, delt
     assert 0.7 * delta < delta_of(rho, epsilon) + sum(entry.delta for entry in ledger.entries) <= delta
 
 
+def test_the_default_delta_shrinks_for_many_people(hasty, monkeypatch):
+    ledger = Ledger(1, 1e-6)
+    monkeypatch.setattr(stage, "Ledger", lambda *_: ledger)
+    table = pd.DataFrame({"ill": np.zeros(1_100_000, bool)})
+    stage.release(table, Settings(epsilon=1, group=False), np.random.default_rng(0), None)
+    assert delta_of(sum(entry.rho for entry in ledger.entries), 1) < 0.1 / len(table)
+
+
 def test_nothing_is_measured_past_the_budget(monkeypatch):
     ledger = Ledger(1, 1e-6)
     ledger.total("first", 10, 0.6 * ledger.rho)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from missdiff import MissDiff
+from missdiff import MissDiff, MissDiffError
 from missdiff.dp import people
 from missdiff.dp.cells import SPELLINGS, as_texts
+from missdiff.dp.files import read_table
 from missdiff.dp.ledger import Ledger
 from missdiff.dp.stage import release
 from missdiff.settings import Settings
@@ -19,6 +21,7 @@ from missdiff.settings import Settings
 ODD_CELLS = [
     *(None, np.nan, pd.NaT, "", " ", "Zed", "NA", "(other)", "a\0b", "\1n5", "\ud800", "x" * 20_000, "1e99", "-$-5"),
     *("1,5", "1.234,5 €", "31/02/2020", "0000-00-00", "9999-12-31", "2020-01-01T00:00:00+99:99", "٣", "1.", "+.5e-9"),
+    *("<0.5", "≥ -1e-3"),
     *(0, -0.0, True, 10**400, np.inf, 1e308, 5e-324, Decimal("sNaN"), Decimal("1e999999"), 1j, b"\xff", [1], {"a": 1}),
     *(datetime.date.max, datetime.time(1), pd.Timestamp.min, pd.Timedelta(1), np.datetime64("NaT", "s"), object()),
 ]
@@ -104,6 +107,31 @@ def test_nothing_but_the_noisy_answers_shapes_what_leaves(clinic, hasty, monkeyp
         replay.again()
     assert outputs[0] == outputs[1]
     assert replay.moved
+
+
+def test_one_cell_does_not_decide_the_dtypes_of_an_array():
+    texts = np.array([["a", "b"]] * 3, dtype=object)
+    other = np.vstack([texts, np.array([[1, datetime.datetime(2020, 1, 1)]], dtype=object)])
+    (first, container), (second, other_container) = read_table(texts), read_table(other)
+    assert first.dtypes.equals(second.dtypes)
+    assert container == other_container
+    with pytest.raises(MissDiffError, match="masked array"):
+        read_table(np.ma.masked_array([[1, 2]]))
+
+
+def test_a_cell_that_python_cannot_hold_raises_nothing(hasty, monkeypatch):
+    def table(text, ticks, digits):
+        times = pa.array([0] * 900 + [ticks]).cast(pa.timestamp("s", "Europe/Paris"))
+        days = pa.array([0] * 900 + [min(ticks, 2**31 - 1)], pa.int32()).cast(pa.date32())
+        texts = pa.array([b"a"] * 900 + [text]).view(pa.string())
+        money = pa.array([1] * 900 + [10**digits], pa.decimal256(76, 0))
+        typed = {"text": texts, "time": times, "day": days, "money": money, "none": pa.nulls(901)}
+        return pa.table(typed | {f"{name} label": cells for name, cells in typed.items()})
+
+    replay, kinds = Replay(monkeypatch), {f"{name} label": "category" for name in ("text", "time", "day", "money")}
+    for real in (table(b"a", 0, 0)[:900], table(b"\xff\xfe", 2**62, 75)):
+        release(read_table(real)[0], Settings(epsilon=20, columns=kinds), np.random.default_rng(0), None)
+        replay.again()
 
 
 def test_a_cell_is_read_by_itself_and_raises_nothing():

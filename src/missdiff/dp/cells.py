@@ -39,12 +39,27 @@ def content_of(dtype: Any) -> str:
 
 def as_texts(series: pd.Series) -> pd.Series:
     """Each cell as a text that identifies its value."""
-    if series.dtype == object or content_of(series.dtype) == "nested":
-        return pd.Series([_text_of(cell) for cell in series.tolist()], dtype=TEXT)
+    if content_of(series.dtype) == "nested":
+        return pd.Series(None, range(len(series)), TEXT)
+    if pd.api.types.is_object_dtype(series.dtype):
+        return _texts_of(series)
     if content_of(series.dtype) == "text" and getattr(series.dtype, "storage", None) == "python":
-        return as_texts(series.astype(object))  # pandas would hash these only as far as a NUL
+        return _texts_of(series)  # pandas would hash these only as far as a NUL
     codes, distinct = pd.factorize(series)
-    return spread(as_texts(pd.Series(distinct.tolist(), dtype=object)), codes)
+    return spread(_texts_of(distinct), codes)
+
+
+def _texts_of(cells: Any) -> pd.Series:
+    """A cell that Python cannot hold, such as a date past the year 9999 or broken text, is a missing value."""
+
+    def text_at(at: int) -> str | None:
+        try:
+            return _text_of(cells[at])
+        except Exception:  # whichever it is, it would tell of this cell
+            return None
+
+    cells = cells.to_numpy() if cells.dtype == object else cells.array
+    return pd.Series([text_at(at) for at in range(len(cells))], dtype=TEXT)
 
 
 def _text_of(cell: Any) -> str | None:
@@ -173,7 +188,7 @@ class TypedTimes:
 
 @dataclass(frozen=True)
 class WrittenNumbers:
-    """Numbers among texts. A leading zero marks a code, which is no number."""
+    """Numbers among texts. A leading zero marks a code, which is no number. A bound such as <0.5 is its limit."""
 
     spelling: NumberSpelling
     kind = "number"
@@ -191,7 +206,7 @@ class WrittenNumbers:
         digits = rf"(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]{{1,2}})?"
         prefix = r"\x01n" if spelling.prefix == _NUMBER else re.escape(spelling.prefix)
         suffix = f" ?{spelling.suffix.strip()}" if spelling.suffix else ""
-        numbers = series.where(series.str.fullmatch(rf"[-+]?{prefix}-?{digits}{suffix}").fillna(False))
+        numbers = series.where(series.str.fullmatch(rf"(?:[<>≤≥]=? ?)?[-+]?{prefix}-?{digits}{suffix}").fillna(False))
         plain = numbers.str.replace(rf"[^-0-9eE{point}]", "", regex=True).str.replace(",", ".")
         return np.asarray(to_arrow(plain.str.replace("--", "")).cast(pa.float64()).to_numpy(zero_copy_only=False))
 

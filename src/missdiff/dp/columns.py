@@ -24,6 +24,7 @@ from missdiff.dp.ledger import noise_sd
 from missdiff.dp.margins import Allowance, LabelMargin, NumberMargin
 from missdiff.dp.people import is_key
 from missdiff.errors import MissDiffError
+from missdiff.schema.kinds import MULTI_SELECT
 from missdiff.schema.labels import OTHER
 from missdiff.schema.series import factorize
 from missdiff.schema.variable import Floats, Indices
@@ -130,7 +131,7 @@ class Column:
 
     @property
     def ordered(self) -> bool:
-        return self.kind != "category"
+        return self.kind not in ("category", MULTI_SELECT)
 
     @property
     def is_whole(self) -> bool:

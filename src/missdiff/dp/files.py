@@ -1,4 +1,4 @@
-"""Reading a file for the private stage: every row, and nothing guessed from the rows.
+"""Reading a file or a table for the private stage: every row, and nothing guessed from the rows.
 
 The usual readers take the encoding, the layout and each column's type from the cells, sample a long file, and quote
 cells in their messages. Here all of that comes from the options and the header, which are public.
@@ -10,12 +10,14 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from missdiff.errors import MissDiffError
-from missdiff.frames import to_pandas
+from missdiff.frames import Container, to_pandas
 from missdiff.io import formats
 from missdiff.io.places import STDIN, Place
 from missdiff.io.source import ReadOptions
@@ -23,6 +25,20 @@ from missdiff.schema.cells.cell_types import USUAL_GAPS_AMONG_LABELS, CellType, 
 from missdiff.schema.headers import names_of
 
 UNTYPED = "missdiff.untyped"  # in the attrs of a frame whose file has no types, so that numbers may come out as numbers
+
+
+def read_table(table: Any) -> tuple[pd.DataFrame, Container]:
+    """As `to_pandas`, with dtypes that follow from the table's own and never from its cells."""
+    if isinstance(table, np.ma.MaskedArray):
+        raise MissDiffError("With epsilon, give a masked array as floats with NaN for gaps, or as a pandas frame.")
+    if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype == object:
+        return pd.DataFrame(table, dtype=object), to_pandas(table[:0])[1]
+    try:
+        return to_pandas(table)
+    except (ValueError, OverflowError, pa.ArrowException) as error:
+        if isinstance(error, MissDiffError):
+            raise
+        raise MissDiffError("Cannot convert this table to pandas. Convert it yourself to see why.") from None
 
 
 def read_unguessed(place: Place, options: ReadOptions) -> pd.DataFrame:
@@ -54,7 +70,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
     table = pq.ParquetFile(path).read()
     numbering = [name for name in table.column_names if name.startswith("__index_level_")]
-    return to_pandas(table.drop_columns(numbering).replace_schema_metadata())[0]
+    return read_table(table.drop_columns(numbering).replace_schema_metadata())[0]
 
 
 def _read_text(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from missdiff.dp.cells import TypedNumbers, WrittenNumbers, content_of
 from missdiff.dp.columns import Column
-from missdiff.dp.files import UNTYPED
+from missdiff.dp.files import UNTYPED, read_table
 from missdiff.dp.guarantee import WEAK_EPSILON
 from missdiff.dp.ledger import FEWEST_HOLDERS
 from missdiff.dp.margins import LabelMargin
@@ -19,7 +19,7 @@ from missdiff.dp.stage import Release, release
 from missdiff.errors import MissDiffError
 from missdiff.fit import learn
 from missdiff.fitted import FittedTable
-from missdiff.frames import Container, to_pandas
+from missdiff.frames import Container
 from missdiff.rules.blanks import as_list, split_option
 from missdiff.rules.parser import parse_gate, parse_rule
 from missdiff.schema.kinds import guess
@@ -36,7 +36,7 @@ _ABOVE_MOST_IDENTIFIERS = 10**8
 
 
 def learn_privately(table: Any, settings: Settings, rng: np.random.Generator, progress: Progress | None) -> FittedTable:
-    frame, container = to_pandas(table)
+    frame, container = read_table(table)
     released = release(frame, settings, rng, progress)
     header, untyped = frame.columns, UNTYPED in frame.attrs
     del table, frame
@@ -127,7 +127,7 @@ def _keep_declared(frame: pd.DataFrame, missing: Flags, settings: Settings, rng:
     if not rule_texts and not gate_texts:
         return _without(frame, missing)
     schema = Schema.infer(frame, settings.columns, 0, False)
-    values, positions = schema.encode(frame), np.flatnonzero([column.modelled for column in schema.descriptions()])
+    values, positions = schema.encode(frame), np.array(schema.positions, np.intp)
     try:
         rules = [rule for text in rule_texts for rule in parse_rule(text, schema, values)]
         gates = [parse_gate(text, schema, values) for text in gate_texts]

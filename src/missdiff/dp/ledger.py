@@ -55,8 +55,15 @@ class Ledger:
         self._dp: Any = import_extra("opendp.prelude", "dp")
         self._dp.enable_features("contrib")
         self.entries: list[Entry] = []
-        self.rho, self.delta = _largest_rho(self._dp, epsilon, 0.7499 * delta), delta / 4
-        self._rho_left, self._delta_left = Fraction(self.rho), Fraction(self.delta)
+        self._epsilon, self.rho, self.delta = epsilon, math.inf, math.inf
+        self.tighten(delta)
+
+    def tighten(self, delta: float) -> None:
+        """Keep to this delta too. The budget can only shrink."""
+        self.rho = min(self.rho, _largest_rho(self._dp, self._epsilon, 0.7499 * delta))
+        self.delta = min(self.delta, delta / 4)
+        self._rho_left = Fraction(self.rho) - sum(Fraction(entry.rho) for entry in self.entries)
+        self._delta_left = Fraction(self.delta) - sum(Fraction(entry.delta) for entry in self.entries)
 
     @property
     def left(self) -> float:

@@ -15,10 +15,10 @@ from scipy.stats import norm
 from missdiff.schema.variable import Flags, Floats, Indices
 
 type Singles = NDArray[np.float32]
-COMPONENTS = 256
+COMPONENTS = 1024
 LEARNING_RATE = 0.1
 # The weights, against the counts' log-likelihood, of a component's distance from the columns' own distributions.
-INFORMATION, ROUGHNESS, MISSINGNESS = 10.0, 1.0, 100.0
+INFORMATION, ROUGHNESS, MISSINGNESS = 30.0, 1.0, 100.0
 SPREAD = 0.3
 
 

@@ -30,6 +30,11 @@ def is_key(name: str) -> bool:
     return names_a_person(name) or not _KEYS.isdisjoint(words_in(name)[-1:])
 
 
+def may_be_a_key(name: str) -> bool:
+    words = words_in(name)
+    return is_key(name) or "id" in words or (len(words) == 1 and (words[0] in _NUMBERED or names_people(name)))
+
+
 def is_in_doubt(declared: Hashable, found: str | None) -> bool:
     """Whether neither the user nor a column's name has said who the people are. A bare "id" may number visits."""
     return declared is None and not (found and names_a_person(found))

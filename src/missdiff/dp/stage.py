@@ -13,7 +13,7 @@ from missdiff.dp.joint import Levels, draw_atoms, measure_joint
 from missdiff.dp.ledger import Ledger, noise_sd
 from missdiff.dp.margins import Allowance
 from missdiff.dp.mixture import Mixture
-from missdiff.dp.people import find_group, is_in_doubt, is_key, one_row_each, refuse_repeats
+from missdiff.dp.people import find_group, is_in_doubt, may_be_a_key, one_row_each, refuse_repeats
 from missdiff.errors import MissDiffError
 from missdiff.schema.headers import names_of
 from missdiff.schema.table import declared_kinds
@@ -24,6 +24,7 @@ from missdiff.wording import choose_from
 # Shares of the budget. The relations between columns get what is left.
 ROWS_SHARE, REPEATS_SHARE, COLUMNS_SHARE = 0.01, 0.02, 0.35
 FEWEST_PEOPLE_IN_SDS = 20
+DELTA_TIMES_PEOPLE = 0.1  # the most that the default delta allows
 MOST_COLUMNS = 200
 
 
@@ -53,13 +54,15 @@ def release(frame: pd.DataFrame, settings: Settings, rng: np.random.Generator, p
     group = find_group(frame, settings.group)
     plans = _plans(frame, settings, group)
     ledger = Ledger(epsilon, delta)
-    rho = COLUMNS_SHARE * ledger.rho / sum(plan.usual_cost for plan in plans)
     # A library's warning about an overflow or the like would tell of a real cell.
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         frame = one_row_each(frame, group)
         people = round(ledger.total("rows", len(frame), ROWS_SHARE * ledger.rho))
-        _refuse_size(people, round(FEWEST_PEOPLE_IN_SDS * noise_sd(rho)), epsilon, delta, group)
+        if settings.delta is None and delta * people > DELTA_TIMES_PEOPLE:
+            ledger.tighten(DELTA_TIMES_PEOPLE / people)
+        rho = COLUMNS_SHARE * ledger.rho / sum(plan.usual_cost for plan in plans)
+        _refuse_size(people, round(FEWEST_PEOPLE_IN_SDS * noise_sd(rho)), epsilon, settings.delta, group)
 
         allowance = Allowance(ledger, rho, ledger.delta / len(plans), people)
         columns, atoms, ranks = [], [], {}
@@ -68,7 +71,7 @@ def release(frame: pd.DataFrame, settings: Settings, rng: np.random.Generator, p
             columns.append(column)
             atoms += [own_atoms] * bool(column.margin)
         if is_in_doubt(settings.group, group):
-            keys = [c.plan.name for c in columns if c.kind == "identifier" or is_key(c.plan.name)]
+            keys = [c.plan.name for c in columns if c.kind == "identifier" or may_be_a_key(c.plan.name)]
             whole = [column.plan.name for column in columns if column.is_whole]
             refuse_repeats(ledger, ranks, keys, whole, REPEATS_SHARE * ledger.rho)
         levels = [Levels.of(column.margin, column.ordered) for column in columns if column.margin]
@@ -105,7 +108,7 @@ def _plans(frame: pd.DataFrame, settings: Settings, group: str | None) -> list[P
     return plans
 
 
-def _refuse_size(people: int, fewest: int, epsilon: float, delta: float, group: str | None) -> None:
+def _refuse_size(people: int, fewest: int, epsilon: float, delta: float | None, group: str | None) -> None:
     counted = f"about {max(people, 0):,} {f'people in {group!r}' if group else 'rows'} (a noisy count)"
     if people < fewest:
         larger = " or a larger epsilon" * (epsilon < MOST_EPSILON)
@@ -113,7 +116,7 @@ def _refuse_size(people: int, fewest: int, epsilon: float, delta: float, group: 
             f"The table is too small for epsilon {epsilon:g}: it has {counted}, and with these columns the noise "
             f"would drown fewer than {fewest:,}. Use more people{larger}, or leave columns out."
         )
-    if delta * people >= 1:
+    if delta and delta * people >= 1:
         raise MissDiffError(
             f"delta {delta:g} is too large for {counted}: it would allow someone's row to be published whole. "
             f"Give one of {10.0 ** -np.ceil(np.log10(10 * people)):g} or less (--delta; in Python, delta=)."
