@@ -4,12 +4,14 @@ import pytest
 
 from missdiff import MissDiff
 from missdiff.cli import job
+from missdiff.dp import mixture
 
 QUICK = ("--epsilon", "10", "--effort", "0.02")
 
 
 @pytest.fixture
-def table(missdiff):
+def table(missdiff, monkeypatch):
+    monkeypatch.setattr(mixture, "COMPONENTS", 32)
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"sex": rng.choice(["F", "M"], 1500), "dose": rng.choice(["1,5", "2,5", "NA"], 1500)})
     table.loc[0] = "Zed", "-999 Zed"

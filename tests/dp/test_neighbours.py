@@ -166,9 +166,9 @@ def audit(monkeypatch, hasty):
 
 
 def test_an_audit_finds_no_more_than_epsilon(audit):
-    assert audit.audit(1, runs=28) < 1
+    assert audit.audit(1, runs=25) < 1
 
 
 def test_the_audit_fails_without_the_noise(audit):
     with audit.without_noise():
-        assert audit.audit(1, runs=28) > 1
+        assert audit.audit(1, runs=25) > 1

@@ -3,6 +3,7 @@
 import datetime
 import sys
 from decimal import Decimal
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 import missdiff
 from missdiff import MissDiff, MissDiffError, MissDiffWarning
+from missdiff.dp import mixture
 from missdiff.dp.stage import release
 from missdiff.settings import Settings
 
@@ -27,7 +29,8 @@ def stage(table, **options):
 
 @pytest.fixture(scope="module")
 def model(clinic):
-    return fit(clinic, effort=0.1)
+    with patch.object(mixture, "COMPONENTS", 128):
+        return fit(clinic, effort=0.1)
 
 
 def test_synthetic_rows_follow_the_table(model, clinic):
@@ -114,6 +117,8 @@ def test_every_type_comes_back_as_it_went_in(hasty):
         (lambda v: f"{v % 28 + 1:02}/{v % 12 + 1:02}/2020", "dmy"),
         (lambda v: f"{v % 12 + 1:02}/{v % 14 + 1:02}/2020", "mdy"),
         (lambda v: f"0{v % 3}", "category"),
+        (lambda v: str(v % 3 * 5), "category"),
+        (lambda v: f"<{v}" if v % 4 == 1 else str(v), "number"),
         (lambda v: "none" if v % 3 else "1", "category"),
         (lambda v: f"name {v}", "identifier"),
     ],
@@ -125,6 +130,17 @@ def test_text_is_read_as_most_of_it_is_spelled(hasty, spell, kind):
     if kind == "number":
         assert not np.isnan(column.reading.read(table.x.astype("string[pyarrow]"))).any()
         assert column.reading.spelling.decimal == ("," if "," in spell(9) else ".")
+
+
+def test_gaps_that_depend_on_another_column_do_not_bias_the_rows():
+    """The ill are seldom weighed, and 20 kg heavier. The observed weights average 73, and all of them 80."""
+    rng = np.random.default_rng(0)
+    ill = rng.random(6000) < 0.5
+    weight = pd.Series(rng.normal(70 + 20 * ill, 5).round()).mask(rng.random(6000) < np.where(ill, 0.8, 0.05))
+    released = stage(pd.DataFrame({"ill": ill, "weight": weight}), group=False)
+    (_, (is_ill, _)), (column, (atoms, missing)) = released.draw(6000, rng)
+    assert column.cells(atoms, rng).mean() == pytest.approx(80, abs=2)
+    assert missing[is_ill == 1].mean() == pytest.approx(0.8, abs=0.08)
 
 
 def test_a_person_counts_once(clinic, hasty):

@@ -38,6 +38,7 @@ _READ_AS = {
     "dmy": ("date", "dmy"),
     "mdy": ("date", "mdy"),
 }
+_FEW_CODES = 20
 _MOST_WORDS, _LEAST_LABELLED_SHARE = 0.1, 0.2
 
 
@@ -147,7 +148,7 @@ class Column:
         return pd.Series([from_text(label) for label in self.margin.labels], dtype=object).take(atoms)
 
 
-def measure_column(plan: Plan, series: pd.Series, allowance: Allowance) -> tuple[Column, Indices, Indices]:
+def measure_column(plan: Plan, series: pd.Series, allowance: Allowance, untyped: bool) -> tuple[Column, Indices, Indices]:
     """The released column; and, still real, each person's atom and the rank of their exact value, or -1."""
     if plan.kind in UNMODELLED:
         ranks = pd.factorize(as_texts(series), sort=True)[0]
@@ -161,6 +162,9 @@ def measure_column(plan: Plan, series: pd.Series, allowance: Allowance) -> tuple
         exact = pd.factorize(values, sort=True)[0]
         if numbers.counts.sum() < (allowance.people - numbers.missing) / 2 or not len(numbers.counts):
             return Column(plan, "ignore"), exact, exact
+        is_digits = isinstance(reading, WrittenNumbers) and reading.is_bare and not untyped and not plan.kind
+        if texts is not None and is_digits and (codes := _as_codes(numbers)):
+            return Column(plan, "category", codes), codes.atoms_of(texts), exact
         if isinstance(reading, WrittenNumbers) and not reading.is_bare and numbers.step == 0.01:
             reading = WrittenNumbers(replace(reading.spelling, places=2))
         return Column(plan, reading.kind, numbers, reading), numbers.atoms_of(values), exact
@@ -191,6 +195,17 @@ def _vote(plan: Plan, texts: pd.Series, allowance: Allowance) -> Reading | None:
     if not plan.kind and words > max(0.75 * clear, _MOST_WORDS * sum(counts[at] for at in alike)):
         return None
     return plan.readings[max(alike, default=best)]
+
+
+def _as_codes(numbers: NumberMargin) -> LabelMargin | None:
+    """A few whole numbers that were kept as text are labels, and those between them may not exist."""
+    common = numbers.widths == 0
+    rest = numbers.counts[~common].sum()
+    if numbers.step < 1 or common.sum() > _FEW_CODES or rest > numbers.counts.sum() / 2:
+        return None
+    labels = [f"{code:.0f}" for code in numbers.lows[common]] + [OTHER] * bool(rest)
+    counts = np.append(numbers.counts[common], rest)[: len(labels)]
+    return LabelMargin(counts, numbers.missing, numbers.sd, labels)
 
 
 def _bounds(plan: Plan, reading: Reading) -> tuple[float, float]:

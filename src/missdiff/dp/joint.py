@@ -16,6 +16,7 @@ from missdiff.schema.variable import Flags, Floats, Indices
 
 type Marginal = tuple[View, ...]
 MOST_LEVELS = {True: 24, False: 60}  # by whether the column is ordered
+LEVELS_IN_ALL = 800  # the fit takes time as the square of this
 RESOLUTIONS = (3, 6, 12)
 SELECTION_SHARE = 0.12
 NOISE_PENALTY = 0.6
@@ -33,8 +34,9 @@ class Levels:
     level_of: Indices
 
     @classmethod
-    def of(cls, margin: Margin, ordered: bool) -> "Levels":
-        return cls(margin, ordered, _merge(margin.counts, MOST_LEVELS[ordered], ordered, 2 * margin.sd))
+    def of(cls, margin: Margin, ordered: bool, columns: int = 1) -> "Levels":
+        most = min(MOST_LEVELS[ordered], LEVELS_IN_ALL // columns)
+        return cls(margin, ordered, _merge(margin.counts, most, ordered, 2 * margin.sd))
 
     @property
     def counts(self) -> Floats:

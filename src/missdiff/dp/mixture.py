@@ -15,11 +15,13 @@ from scipy.stats import norm
 from missdiff.schema.variable import Flags, Floats, Indices
 
 type Singles = NDArray[np.float32]
+# Few components would tie columns together by chance, as a small sample does.
 COMPONENTS = 1024
-LEARNING_RATE = 0.1
+LEARNING_RATE, SPREAD = 0.1, 0.3
 # The weights, against the counts' log-likelihood, of a component's distance from the columns' own distributions.
-INFORMATION, ROUGHNESS, MISSINGNESS = 30.0, 1.0, 100.0
-SPREAD = 0.3
+INFORMATION, ROUGHNESS = 30.0, 1.0
+MISSINGNESS, TAIL = 3000.0, 20.0
+DEPENDENCE, RIDGE = 150.0, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +78,16 @@ class _Factor:
         self.absent = expit(self.weights[2] + np.float32(logit(self.missing)))
         return np.vstack([self.levels * (1 - self.absent), self.absent])
 
-    def step(self, gradient: Singles, rate: float) -> None:
-        """One step of Adam, from the gradient with respect to what `forward` returned."""
-        by_level = gradient[:-1] * (1 - self.absent) + INFORMATION * (self._log_levels - self.log_shares)
+    def step(self, gradient: Singles, prior: Singles, rate: float) -> None:
+        """One step of Adam, from the `gradient` by what `forward` returned, and that of a `prior` by the levels."""
+        by_level = gradient[:-1] * (1 - self.absent) + prior + INFORMATION * (self._log_levels - self.log_shares)
         by_logit = self.levels * (by_level - (self.levels * by_level).sum(0))
         full = np.zeros_like(self.weights)
         full[3:] = by_logit
-        by_absent = gradient[-1] - (gradient[:-1] * self.levels).sum(0) + MISSINGNESS * self.weights[2]
+        # A heavy-tailed prior: noise does not tie missingness to the components, but strong evidence can.
+        shifts = self.weights[2] - self.weights[2].mean()
+        by_absent = gradient[-1] - (gradient[:-1] * self.levels).sum(0)
+        by_absent += MISSINGNESS * shifts / (1 + TAIL * shifts.var())
         full[2] = self.absent * (1 - self.absent) * by_absent
         if self.ordered:
             pull = by_logit * self._offsets
@@ -124,6 +129,10 @@ class Mixture:
 
     def fit(self, measurements: list[Measurement], steps: int, *, settle: bool = False) -> None:
         """Go on minimising the penalised squared error. To `settle`, the steps shrink to nothing."""
+        counted = np.eye(len(self._factors), dtype=bool)
+        for measured in measurements:
+            columns = [view.column for view in measured.views]
+            counted[np.ix_(columns, columns)] = True
         for step in range(steps):
             by_view: dict[View, Any] = {}
             for measured in measurements:
@@ -137,9 +146,28 @@ class Mixture:
             gradients = [np.zeros_like(levels) for levels in self._levels]
             for view, gradient in by_view.items():
                 gradients[view.column] += gradient[view.classes]
-            for factor, gradient in zip(self._factors, gradients, strict=True):
-                factor.step(gradient, LEARNING_RATE * (1 - settle * step / steps))
+            priors = self._against_dependence(counted)
+            for factor, gradient, prior in zip(self._factors, gradients, priors, strict=True):
+                factor.step(gradient, prior, LEARNING_RATE * (1 - settle * step / steps))
             self._forward()
+
+    def _against_dependence(self, counted: Flags) -> list[Singles]:
+        """The gradient of -log det(C) / 2, where C is the correlation matrix of the levels' indicators.
+
+        That is the Gaussian estimate of the entropy which dependence takes away. It acts on the pairs that were never
+        `counted`, so that they are tied only through those that were, as in Dempster's covariance selection.
+        """
+        sizes = [len(factor.levels) for factor in self._factors]
+        levels, column = np.vstack([factor.levels for factor in self._factors]), np.repeat(range(len(sizes)), sizes)
+        shares = levels.mean(1, keepdims=True)
+        scale, across = np.sqrt(shares), column[:, None] != column
+        scores = (levels - shares) / scale
+        correlations = across * (scores @ scores.T / COMPONENTS)
+        np.fill_diagonal(correlations, 1 + RIDGE)
+        partial = np.linalg.inv(correlations) * ~counted[np.ix_(column, column)]
+        by_score = (-DEPENDENCE * partial) @ scores
+        gradient = by_score / scale - (by_score * scores).mean(1, keepdims=True) / (2 * shares)
+        return np.split(gradient, np.cumsum(sizes)[:-1])
 
     def draw(self, rows: int, rng: np.random.Generator) -> list[tuple[Indices, Flags]]:
         """For each column, every row's level, and whether that value is missing."""

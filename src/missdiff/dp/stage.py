@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff.dp.columns import UNMODELLED, Column, Plan, measure_column
+from missdiff.dp.files import UNTYPED
 from missdiff.dp.guarantee import DEFAULT_DELTA, MOST_EPSILON, Guarantee
 from missdiff.dp.joint import Levels, draw_atoms, measure_joint
 from missdiff.dp.ledger import Ledger, noise_sd
@@ -51,7 +52,7 @@ def release(frame: pd.DataFrame, settings: Settings, rng: np.random.Generator, p
     epsilon, delta = float(settings.epsilon), float(settings.delta or DEFAULT_DELTA)
     if settings.time is not None and settings.time is not False:
         raise MissDiffError("A private model draws one row for each person, with no order in time. Leave out time.")
-    group = find_group(frame, settings.group)
+    group, untyped = find_group(frame, settings.group), UNTYPED in frame.attrs
     plans = _plans(frame, settings, group)
     ledger = Ledger(epsilon, delta)
     # A library's warning about an overflow or the like would tell of a real cell.
@@ -67,14 +68,14 @@ def release(frame: pd.DataFrame, settings: Settings, rng: np.random.Generator, p
         allowance = Allowance(ledger, rho, ledger.delta / len(plans), people)
         columns, atoms, ranks = [], [], {}
         for plan, (_, series) in zip(plans, frame.items(), strict=True):
-            column, own_atoms, ranks[plan.name] = measure_column(plan, series, allowance)
+            column, own_atoms, ranks[plan.name] = measure_column(plan, series, allowance, untyped)
             columns.append(column)
             atoms += [own_atoms] * bool(column.margin)
         if is_in_doubt(settings.group, group):
             keys = [c.plan.name for c in columns if c.kind == "identifier" or may_be_a_key(c.plan.name)]
             whole = [column.plan.name for column in columns if column.is_whole]
             refuse_repeats(ledger, ranks, keys, whole, REPEATS_SHARE * ledger.rho)
-        levels = [Levels.of(column.margin, column.ordered) for column in columns if column.margin]
+        levels = [Levels.of(column.margin, column.ordered, len(atoms)) for column in columns if column.margin]
         if not levels:
             raise MissDiffError(
                 f"At epsilon {epsilon:g}, no column has values that enough people share to stand out from the noise. "
