@@ -155,7 +155,7 @@ def test_a_person_counts_once(clinic, hasty):
     ("change", "sign"),
     [
         (lambda t: t.assign(email=[f"{i // 2}@x.org" for i in range(len(t))]).sample(frac=1), "'email' repeats"),
-        (lambda t: t.assign(nr=np.arange(len(t)) // 3), "same 'nr' follow each other"),
+        (lambda t: t.assign(c7=np.arange(len(t)) // 3), "same 'c7' follow each other"),
         (lambda t: t[:500].loc[np.arange(2000) % 500], "repeat together"),
         (lambda t: t.assign(email=[f"{i % 9}@x.org" for i in range(len(t))]), "'email' looks like an identifier"),
         (lambda t: t.assign(patient_id=1, subject_id=2), "may stand for the person"),

@@ -6,6 +6,7 @@ schema/ look at a whole column, and so cannot serve here.
 
 import datetime
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Protocol
@@ -58,7 +59,9 @@ def _texts_of(cells: Any) -> pd.Series:
         except Exception:  # whichever it is, it would tell of this cell
             return None
 
-    cells = cells.to_numpy() if cells.dtype == object else cells.array
+    with suppress(Exception):
+        cells = cells.tolist()  # far quicker than one by one
+    cells = getattr(cells, "array", cells)
     return pd.Series([text_at(at) for at in range(len(cells))], dtype=TEXT)
 
 

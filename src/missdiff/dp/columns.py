@@ -148,7 +148,9 @@ class Column:
         return pd.Series([from_text(label) for label in self.margin.labels], dtype=object).take(atoms)
 
 
-def measure_column(plan: Plan, series: pd.Series, allowance: Allowance, untyped: bool) -> tuple[Column, Indices, Indices]:
+def measure_column(
+    plan: Plan, series: pd.Series, allowance: Allowance, untyped: bool
+) -> tuple[Column, Indices, Indices]:
     """The released column; and, still real, each person's atom and the rank of their exact value, or -1."""
     if plan.kind in UNMODELLED:
         ranks = pd.factorize(as_texts(series), sort=True)[0]
