@@ -57,6 +57,8 @@ def _unrelated_rows():
     price, weight = rng.random((2, 400)).round(3)
     return {
         "a formula": {"cm": cm, "kg": kg, "bmi": kg / cm**2},
+        "a month's total": {"month": product % 30, "total": rng.integers(10, 900, 30)[product % 30]},
+        "a share of nearly one price": {"off": (off := product % 40 // 2 + 1.0), "share": off / (9 + product % 2)},
         "a logarithm": {"wage": wage, "log_wage": np.log(wage)},
         "a product": {"product": [f"kind {k}" for k in product], "price": price[product], "weight": weight[product]},
         "a day": {"day": day, "rain": price[day.day_of_year], "wind": weight[day.day_of_year]},

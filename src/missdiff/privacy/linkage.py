@@ -27,6 +27,7 @@ AS_FINE, PEOPLE_PER_THING = 1.5, 4
 # One trait is enough where it stays for a run of rows: of at most this usual length, with values that tie this seldom
 # and that follow each other with at most this rank correlation.
 LONGEST_USUAL_RUN, MOST_TIES_OF_A_RUN, MOST_DRIFT = 30, 0.1, 0.5
+LEAST_ORDER_KEPT = 0.95  # the rank correlation of a column that is computed from another
 # Limits on the work. The search compares a sample of rows, the probes, with all the others.
 FEWEST_PROBES, MOST_PROBES, MATCHES_PER_PROBE, MOST_COMPARISONS = 40, 200, 30, 100_000_000
 MOST_ATTEMPTS, MOST_KEYS, MOST_PATTERNS = 3, 20, 200
@@ -141,6 +142,9 @@ def _traits_of_key(ranks: Indices, key: int, names_things: Flags) -> list[int]:
     # A band or a logarithm of the key is constant too, but changes seldom or steadily from one value to the next.
     jumping = np.flatnonzero(constant & (disagreement(~tied) > 0.5))
     free = [int(j) for j in jumping if not _is_function_of(ranks[j], ranks[key])]
+    # One column that follows a key with so many rows to a value is a lookup, as a month's total is, and no trait.
+    if len(free) == 1 and np.median(np.bincount(ranks[key, order])) > LONGEST_USUAL_RUN:
+        return []
     agreements = np.minimum(observed[free][:, tied].sum(1), 3 * first_tie.sum())
     evidence = agreements @ -np.log(rates[free] + 1e-9)
     if evidence < LEAST_EVIDENCE or _belong_to_a_label(rates[key], rates[constant & names_things]):
@@ -159,10 +163,14 @@ def _belong_to_a_label(rate: float, label_rates: Floats) -> bool:
 
 
 def _is_function_of(y: Indices, x: Indices) -> bool:
-    """Whether y = f(x) for an f with at most one turning point, such as a logarithm, a square or a band."""
+    """Whether y = f(x) for an f with at most one turning point, such as a logarithm, a square or a band.
+
+    An f that keeps the order nearly counts too, as from a discount to its share of a price that hardly varies.
+    """
     xs, ys = np.unique(np.stack([x, y])[:, (x >= 0) & (y >= 0)], axis=1)
     steps = np.sign(np.diff(ys))
-    return bool(np.diff(xs).all() and np.count_nonzero(np.diff(steps[steps != 0])) <= 1)
+    turns = np.count_nonzero(np.diff(steps[steps != 0]))
+    return bool(np.diff(xs).all() and (turns <= 1 or abs(np.corrcoef(xs, ys)[0, 1]) > LEAST_ORDER_KEPT))
 
 
 def link(traits: Indices) -> Indices:
