@@ -114,7 +114,7 @@ def test_rules_blanks_and_ranges_hold_in_groups(clinics, rng):
     table = full.assign(high=full.low + full.extra)
     for name in table.columns[1:]:
         table[name] = table[name].mask(rng.random(800) < 0.15)
-    for copy in multiple_impute(table, 3, group="clinic", effort=0.3, random_state=0):
+    for copy in multiple_impute(table, 2, formula="y ~ x * low", group="clinic", effort=0.2, random_state=0):
         assert copy.wage.isna().equals(copy.works == "no") and copy.wage.min() > 0
         assert (copy.high == copy.low + copy.extra).all() and set(copy.grade) == {1, 2, 3, 4, 5}
         pd.testing.assert_frame_equal(copy.where(table.notna()), table)

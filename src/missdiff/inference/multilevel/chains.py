@@ -13,6 +13,7 @@ from missdiff.inference.multilevel.targets import Specifier, Target
 from missdiff.nn.interface import generator_from
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats, Indices, Limits
+from missdiff.transforms.categorical import nearest
 from missdiff.transforms.decoder import Shifts, shifted
 
 CPU = torch.device("cpu")
@@ -27,6 +28,7 @@ class Chains:
     def __init__(self, specifier: Specifier, members: int) -> None:
         self.features, self.layout = specifier.features, specifier.layout
         self.missing, self.bounds = specifier.missing, specifier.bounds
+        self.supports = [variable.support for variable in specifier.structure.variables]
         self.values = specifier.start[:, None].repeat(members, 1)
         self.regressions: dict[Target, list[MixedRegression]] = {}
         self.undrawn = self.missing & ~specifier.observed
@@ -47,6 +49,8 @@ class Sweeper:
     def sweep(self, targets: Sequence[Target], shifts: Shifts | None = None) -> None:
         """The rules see a missing value only once this sweep has drawn it, or two tied ones could never move."""
         unknown = self.chains.missing | self.chains.features.inapplicable
+        # A known auxiliary variable would pin its inputs. Unknown, it keeps them within its range.
+        unknown[list(self.constraints.auxiliaries)] = True
         for target in targets:
             self._fit(target)
             rows, starts = self._rows_to_draw(target)
@@ -56,7 +60,7 @@ class Sweeper:
                 self._fit(outcome)
             drawn = self._propose(target, limits, CANDIDATES if target.weighed_by else 1, shifts)
             if target.weighed_by:
-                drawn = self._choose(target, drawn, rows, starts)
+                drawn = self._choose(target, drawn, limits, rows, starts)
             column = drawn[0]
             if known is not None:
                 firsts = known[:, starts].reshape(column.size, -1)
@@ -143,11 +147,15 @@ class Sweeper:
         drawn: Floats = family.transform.within(limits, members, CPU).draw(predicted, self.generator, count).numpy()
         return drawn.swapaxes(0, 1)
 
-    def _choose(self, target: Target, proposed: Floats, rows: Indices, starts: Indices) -> Floats:
+    def _choose(self, target: Target, proposed: Floats, limits: Limits, rows: Indices, starts: Indices) -> Floats:
         """Importance resampling: pick among the proposals and the current value by the outcomes' likelihood."""
         options = np.concatenate([self.state.values[None, target.variable][..., rows[starts]], proposed])
         spread = options.repeat(np.diff(starts, append=len(rows)), 2)
-        log_odds = sum(self._log_likelihood(outcome, target, spread, rows, starts) for outcome in target.weighed_by)
+        log_odds = np.sum([self._log_likelihood(o, target, spread, rows, starts) for o in target.weighed_by], 0)
+        if not self.constraints.is_free(target.variable):
+            # The variables that a rule ties to this one may have moved since it was drawn.
+            is_kept = _is_within(options[0].ravel(), limits, self.chains.supports[target.variable])
+            log_odds[0, ~is_kept.reshape(options[0].shape)] = -np.inf
         # Adding Gumbel noise and taking the largest is a draw in proportion to the likelihood.
         picked = np.argmax(log_odds + self.rng.gumbel(size=options.shape), 0, keepdims=True)
         return np.take_along_axis(options, picked, 0)
@@ -192,11 +200,19 @@ class Sweeper:
         return total
 
 
+def _is_within(column: Floats, limits: Limits, support: Sequence[float]) -> Flags:
+    if limits.low is not None and limits.high is not None:
+        return (limits.low <= column) & (column <= limits.high)
+    if limits.allowed is None:
+        return np.ones(len(column), bool)
+    return np.asarray(limits.allowed[np.arange(len(column)), nearest(np.array(support), column)])
+
+
 def _integrated(regression: MixedRegression, residual: Floats, weight: Floats, z: Floats, starts: Indices) -> Floats:
     """Each group's log-likelihood with its random effects integrated out, which would otherwise hold its value fast."""
     weight = weight / regression.variance
     precision = group_products(z * weight[:, None], z, starts) + regression.random_precision[:, None]
-    moment = group_products(z, (residual * weight)[..., None, :], starts)
-    explained = (moment * np.linalg.solve(precision, moment)).sum((-1, -2))
+    moment = group_products(z, (residual * weight).swapaxes(0, 1), starts)
+    explained = (moment * np.linalg.solve(precision, moment)).sum(2).transpose(2, 0, 1)
     integrated: Floats = (explained - np.add.reduceat(residual**2 * weight, starts, -1)) / 2
     return integrated

@@ -18,6 +18,7 @@ from missdiff.inference.multilevel.wording import account_of, notices_of
 from missdiff.nn.training import Monitor
 from missdiff.notices import about_the_table
 from missdiff.rules.structure import Structure
+from missdiff.schema.column import DECLARED
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Bounds, Floats
 from missdiff.settings import Settings
@@ -58,7 +59,7 @@ def learn_study(
     rng: np.random.Generator,
 ) -> FittedStudy:
     """`values` has a first draw in each cell that lies beyond a detection limit, and so has `bounds`."""
-    given, structure = values[:, : len(schema.variables)], _without_found_auxiliaries(structure, schema)
+    given = values[:, : len(schema.variables)]
     values = structure.extend(study.with_shared_values(given))
     missing = np.isnan(given) & ~structure.inapplicable(given)
     copied = np.flatnonzero((missing & ~np.isnan(values[:, : given.shape[1]])).any(0))
@@ -75,12 +76,10 @@ def learn_study(
     )
     sampler.burn_in(members, learned.imputing_constraints, settings.effort, monitor, rng)
     monitor.report(1)
-    notices = [*about_the_table(frame, schema, structure), *notices_of(study, sampler, schema)]
+    # The key is used, and needs no advice on how to model it.
+    columns = tuple(replace(c, reason=DECLARED) if c.name == study.key else c for c in schema.columns)
+    notices = [
+        *about_the_table(frame, replace(schema, columns=columns), structure),
+        *notices_of(study, sampler, schema),
+    ]
     return replace(learned, notices=tuple(notices), by_person=study.groups is not None)
-
-
-def _without_found_auxiliaries(structure: Structure, schema: Schema) -> Structure:
-    """They sharpen what a network would blur. Drawn first, they would take a variable's draw from its regression."""
-    guides = [rule for rule in structure.auxiliaries.values() if not rule.binds]
-    found = [rule for rule in structure.found if rule not in guides]
-    return Structure(schema, structure.declared, found, structure.blanks, structure.warnings)

@@ -1,6 +1,6 @@
 """A Bayesian mixed regression, with one Gibbs chain for each member. Rows are on the last axis, group after group.
 
-    η = Xβ + Zu,  u_g = α ∘ ξ_g,  ξ_g ~ N(0, Ω),  Ω ~ IW(q + 1, I),  α ~ N(0, I),  β ~ N(0, 9 I),  p(σ²) ∝ 1 / σ²
+    η = Xβ + Zu,  u_g = α ∘ ξ_g,  ξ_g ~ N(0, Ω),  Ω ~ IW(q + 1, I),  α ~ N(0, I),  β ~ N(0, 25 I),  p(σ²) ∝ 1 / σ²
 
 The redundant α is parameter expansion (Gelman 2006). It gives each standard deviation a heavy-tailed prior that is flat
 near zero, and keeps a chain from sticking there.
@@ -9,13 +9,14 @@ near zero, and keeps a chain from sticking there.
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import log_expit
 
 from missdiff.schema.variable import Floats, Indices
 
 type Likelihood = Literal["normal", "logistic", "poisson", "negative binomial"]
 
-PRIOR_PRECISION = 1 / 9
+PRIOR_PRECISION = 1 / 25
 FIRST_SD = 0.3
 LEAST_VARIANCE = 1e-8
 
@@ -149,10 +150,17 @@ class MixedRegression:
 
 
 def group_products(left: Floats, right: Floats, starts: Indices) -> Floats:
-    """Each group's sums of products, from (..., i, rows) and (..., j, rows) to (..., groups, i, j)."""
-    return np.ascontiguousarray(
-        np.moveaxis(np.add.reduceat(left[..., :, None, :] * right[..., None, :, :], starts, -1), -1, -3)
-    )
+    """Each group's sums of products, from (members, i, rows) and (members, j, rows) to (members, groups, i, j)."""
+    members, size, rows = left.shape
+    if size < 2:
+        products = np.add.reduceat(left[:, :, None] * right[:, None], starts, -1)
+        return np.ascontiguousarray(products.transpose(0, 3, 1, 2))
+    # One sparse product, whose rows are each (member, i, group), never forms the products of single rows.
+    columns = np.broadcast_to(np.arange(members * rows).reshape(members, 1, rows), left.shape)
+    firsts = rows * np.arange(members * size)[:, None] + starts
+    sparse = csr_array((left.ravel(), columns.ravel(), np.append(firsts, left.size)), (firsts.size, members * rows))
+    sums = sparse @ right.mT.reshape(members * rows, -1)
+    return np.ascontiguousarray(sums.reshape(members, size, len(starts), -1).swapaxes(1, 2))
 
 
 def _inverse_root(precision: Floats) -> Floats:

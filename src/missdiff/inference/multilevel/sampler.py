@@ -52,7 +52,7 @@ class Sampler:
     """Making one runs the burn-in. `values` is (rows, variables), with what a group's other rows tell filled in.
 
     Attributes:
-        history: `imputed_moments` after each sweep: (sweeps, 2, chains, variables).
+        history: `imputed_moments` of the `traced` variables after each sweep: (sweeps, 2, chains, variables).
     """
 
     def __init__(
@@ -76,6 +76,7 @@ class Sampler:
         for j, ends in bounds.items():
             self.censored[:, j] = ~np.isnan(ends[0])
         self._missing = self.censored | (np.isnan(values) & ~structure.inapplicable(values))
+        self.traced = np.flatnonzero(self._missing.any(0))
         self._batches: list[list[Chains]] = []
         self.history = np.empty((0, 2, 0, values.shape[1]))
 
@@ -95,7 +96,7 @@ class Sampler:
             while len(history) < sweeps:
                 for stratum, sweeper in zip(self.strata, sweepers, strict=True):
                     sweeper.sweep(stratum.chained if len(history) < plain else stratum.targets)
-                history.append(imputed_moments(self._table(batch), self._missing))
+                history.append(imputed_moments(self._table(batch)[..., self.traced], self._missing[:, self.traced]))
                 stage.report(len(history) / sweeps)
                 # The first batch finds out how many sweeps there is time for, and all chains get as many.
                 if not histories and stage.is_late():

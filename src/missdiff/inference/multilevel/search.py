@@ -23,6 +23,7 @@ class Candidates:
     Attributes:
         features: (variables, rows), with 0 where they were not `observed`.
         varies: Whether each varies within the groups.
+        sloped: Whether each may be given a random slope. Time has one in any case.
     """
 
     variables: Sequence[int]
@@ -31,6 +32,7 @@ class Candidates:
     features: Floats
     observed: Flags
     varies: Flags
+    sloped: Flags
 
 
 def find_outcomes(candidates: Candidates, eligible: Sequence[int], curves: Floats, layout: Layout) -> list[Outcome]:
@@ -68,7 +70,7 @@ class _Search:
         pairs = [(a, b) for a, b in product(others, repeat=2) if a <= b and (varies[a] or varies[b])]
         if pairs:
             design = self._add_products(design, target, pairs, features)
-        if len(self.starts) >= FEWEST_GROUPS_FOR_SLOPES and (sloped := [k for k in others if varies[k]]):
+        if len(self.starts) >= FEWEST_GROUPS_FOR_SLOPES and (sloped := [k for k in others if candidates.sloped[k]]):
             self._add_slopes(_residuals(design, target[None])[0], sloped, features)
 
     def _within(self, rows: Floats) -> Floats:
@@ -92,11 +94,10 @@ class _Search:
         return design
 
     def _add_slopes(self, residual: Floats, sloped: list[int], features: Floats) -> None:
-        """With no random slope, each group's score s has its usual variance v: z = Σ(s² − v) / √(2 Σv²)."""
-        centred = self._within(features[sloped])
-        scores = np.add.reduceat(centred * residual, self.starts, 1)
-        variances = np.add.reduceat(centred**2, self.starts, 1) * (residual @ residual) / self.df
-        z = (scores**2 - variances).sum(1) / np.sqrt(2 * (variances**2).sum(1) + 1e-12)
+        """With no random slope, the scores of two rows of a group are uncorrelated, whatever their variances."""
+        scores = self._within(features[sloped]) * residual
+        first, second, fourth = (np.add.reduceat(scores**power, self.starts, 1) for power in (1, 2, 4))
+        z = (first**2 - second).sum(1) / np.sqrt(2 * (second**2 - fourth).sum(1).clip(0) + 1e-12)
         gains = np.maximum(z, 0) ** 2 - 2 * np.log(len(sloped) * len(features)) - 1
         for k in np.argsort(-gains)[:MOST_SLOPES]:
             if gains[k] > 0:
@@ -111,7 +112,7 @@ class _Search:
             (self.candidates.variables[self.own],),
             tuple(_product(blocks[a], blocks[b]) for a, b in self.pairs),
             tuple(_product(blocks[k]) for k in self.slopes),
-            description=f"a regression of {names[self.own]} with {', '.join(parts)}",
+            description=f"a regression of {names[self.own]} (with {', '.join(parts)})",
         )
 
 

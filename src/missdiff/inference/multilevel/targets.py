@@ -76,6 +76,7 @@ class Specifier:
         self.observed: Flags = ~np.isnan(arranged)
         inapplicable = structure.inapplicable(arranged.T).T
         self.missing: Flags = ~self.observed & ~inapplicable
+        self.missing[list(structure.auxiliaries)] = False
         # A censored value is learned from like an observed one, and is drawn again within its bounds.
         self.bounds = {j: np.where(layout.real, ends[:, layout.source], np.nan) for j, ends in bounds.items()}
         for j, ends in self.bounds.items():
@@ -116,7 +117,9 @@ class Specifier:
         names = [self.structure.variables[j].name for j in variables]
         varies = ~np.isin(variables, self.study.constant)
         features = np.array(list(firsts.values())) * observed
-        candidates = Candidates(variables, [self.mains[j] for j in variables], names, features, observed, varies)
+        sloped = varies & (np.array(variables) != self.study.time_variable)
+        blocks = [self.mains[j] for j in variables]
+        candidates = Candidates(variables, blocks, names, features, observed, varies, sloped)
         fixed = {*self.study.constant, self.study.time_variable}
         is_scalar = {j: is_ordered(self.transforms[j]) or len(self.transforms[j].shares) == 2 for j in variables}
         return find_outcomes(candidates, [j for j in variables if is_scalar[j] and j not in fixed], curves, self.layout)
@@ -174,8 +177,7 @@ class Specifier:
 
         def key(target: Target) -> tuple[bool, int, bool, int, int]:
             j = target.variable
-            stage = -1 if j in self.structure.auxiliaries else late.get(j, 0)
-            return j in self.flags, stage, not target.is_constant, target.rows[0], order.index(j)
+            return j in self.flags, late.get(j, 0), not target.is_constant, target.rows[0], order.index(j)
 
         return sorted(targets, key=key)
 
@@ -220,6 +222,9 @@ class Specifier:
             *self._pairs(rest, beside.intersection(others), FAR),
             *self._pairs(rest, set(others) - beside, REMOTE),
         ]
+        if own and is_ordered(self.transforms[variable]) and not self.scales[variable].is_linear:
+            # A skewed variable's own units would carry one wild visit over to the next.
+            candidates = [candidate for candidate in candidates if candidate[0] != self.features.places[own[0]][1]]
         return self._target(variable, np.arange(visit, len(self.layout.source), visits), candidates, None, above, None)
 
     def _whole(self, variable: int, above: dict[Outcome, Target], family: Family | None) -> Target:
@@ -293,8 +298,6 @@ class Specifier:
 
     def _tied(self, variable: int) -> Collection[int]:
         """One other member of each exact rule, with which the regression would only repeat the last draw."""
-        if auxiliary := self.structure.auxiliaries.get(variable):
-            return auxiliary.inputs
         together = (self.missing & self.missing[variable]).sum(1)
         exact = (rule.members for rule in self.structure.rules if rule.determines and variable in rule.members)
         others = ([j for j in members if j != variable] for members in exact)

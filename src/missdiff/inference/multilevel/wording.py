@@ -82,7 +82,7 @@ def account_of(study: Study, sampler: Sampler, structure: Structure) -> Account:
         f"The imputation model included {' and '.join(dict.fromkeys(held))}" * bool(held),
         f"Draws were weighted to be compatible with {' and with '.join(dict.fromkeys(weighing))}" * bool(weighing),
     ]
-    traces = moment_traces(sampler.history, {j: names[j] for j in sorted(drawn)})
+    traces = moment_traces(sampler.history, {k: names[j] for k, j in enumerate(sampler.traced) if j in drawn})
     return Account([text for text in sentences if text], traces=traces)
 
 
