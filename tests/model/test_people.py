@@ -179,3 +179,10 @@ def test_one_coarse_number_marks_people_whose_rows_stand_together():
         table.sample(frac=1, random_state=0),
     ):
         assert not Schema.infer(unrelated).counts_people
+
+
+def test_a_date_of_birth_and_a_sex_mark_people_with_many_rows_each():
+    rng = np.random.default_rng(0)
+    who, born = rng.permutation(np.repeat(np.arange(25), 60)), pd.to_datetime(rng.integers(0, 9000, 25), unit="D")
+    table = pd.DataFrame({"born": born[who], "sex": rng.choice(["F", "M"], 25)[who], "pulse": rng.normal(70, 9, 1500)})
+    assert same_partition(Schema.infer(table).people(table), who)

@@ -142,8 +142,8 @@ def _traits_of_key(ranks: Indices, key: int, names_things: Flags) -> list[int]:
     # A band or a logarithm of the key is constant too, but changes seldom or steadily from one value to the next.
     jumping = np.flatnonzero(constant & (disagreement(~tied) > 0.5))
     free = [int(j) for j in jumping if not _is_function_of(ranks[j], ranks[key])]
-    # One column that follows a key with so many rows to a value is a lookup, as a month's total is, and no trait.
-    if len(free) == 1 and np.median(np.bincount(ranks[key, order])) > LONGEST_USUAL_RUN:
+    # One number that follows a key with so many rows to a value is a lookup, as a month's total is, and no trait.
+    if len(free) == 1 and not names_things[free[0]] and np.median(np.bincount(ranks[key, order])) > LONGEST_USUAL_RUN:
         return []
     agreements = np.minimum(observed[free][:, tied].sum(1), 3 * first_tie.sum())
     evidence = agreements @ -np.log(rates[free] + 1e-9)
