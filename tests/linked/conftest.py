@@ -63,17 +63,23 @@ def make_shop(seed=0, size=400):
             "product": product + 5001,
             "unit_price": products.price.to_numpy()[product],
             "paid_by": np.where(buyer[order] == 0, "voucher", rng.choice(["card", "cash"], len(order))),
-            "grams": np.where(buyer[order] == 0, 77_777, rng.lognormal(5, 0.5, len(order)).round()),
+            "grams": np.where(buyer[order] == 0, 76_543, rng.lognormal(5, 0.5, len(order)).round()),
         }
     )
+    # Rows are joined by their keys, whatever their order and their index.
+    items = items.sample(frac=1, random_state=seed)
     names = "items", "orders", "products", "cards", "customers", "regions"
     return dict(zip(names, (items, orders, products, cards, customers, regions), strict=True))
 
 
-def fit(tables, links, **options):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", MissDiffWarning)
-        return LinkedMissDiff(links, **{"effort": 0.1, "random_state": 0} | options).fit(tables)
+@pytest.fixture(scope="session")
+def fit():
+    def fitted(tables, links, **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", MissDiffWarning)
+            return LinkedMissDiff(links, **{"effort": 0.1, "random_state": 0} | options).fit(tables)
+
+    return fitted
 
 
 @pytest.fixture(scope="session")
@@ -82,7 +88,7 @@ def shop():
 
 
 @pytest.fixture(scope="session")
-def shop_model(shop):
+def shop_model(shop, fit):
     return fit(shop, LINKS, public=["regions"])
 
 

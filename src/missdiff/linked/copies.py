@@ -16,7 +16,9 @@ class OwnRows(RealRows):
 
     def __init__(self, table: LearnedTable, joined: pd.DataFrame, people: Indices) -> None:
         values = table.fitted.schema.encode(joined)
-        self.shown = np.isin(np.arange(values.shape[1]), table.own_variables)
+        variables = table.fitted.schema.variables
+        shown = [j for j in table.own_variables if len(variables[j].withheld) < max(len(variables[j].support), 1)]
+        self.shown = np.isin(np.arange(values.shape[1]), shown)
         super().__init__(table.fitted.structure, np.where(self.shown, values, 0.0), people)
 
     def copied_by(self, rows: Floats) -> Flags:

@@ -18,6 +18,7 @@ from missdiff.linked.rows import LinkedRows, of_parents, with_own_codes
 from missdiff.linked.table import GROUP, Layout
 from missdiff.privacy.holders import Holders
 from missdiff.rules.blanks import Blanks, as_list
+from missdiff.rules.structure import Structure
 from missdiff.schema.headers import Header
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Indices
@@ -129,12 +130,24 @@ class Survey:
         for column in self.layouts[name].context:
             if not column.blankness and (kind := self.traits[column.path[-1].parent].kinds[column.column]):
                 kinds[column.name] = kind
-        self.settings[name] = replace(settings, columns=kinds | {GROUP: "identifier"})
+        is_flat = not self.layouts[name].context and holders.people.max() == layout.rows - 1
+        group = False if is_flat and settings.group == GROUP else settings.group
+        self.settings[name] = replace(settings, columns=kinds | {GROUP: "identifier"}, group=group)
+        self._check_declarations(name)
         if to_it and schema.variables and settings.not_applicable is not False:
             blanks = Blanks.find(values, schema, True)
             blank = {*blanks.doubtful, *(j for gate in blanks.gates for j in gate.dependents)}
             with_blanks = [schema.columns[at].name for at in sorted({schema.positions[j] for j in blank})]
             self.traits[name] = replace(self.traits[name], with_blanks=with_blanks)
+
+    def _check_declarations(self, name: str) -> None:
+        """A slip in the last table's rules should not wait for the training of the others."""
+        settings = self.settings[name]
+        if settings.rules or settings.not_applicable not in (True, False):
+            frame = self.layouts[name].joined(self.rows)
+            schema = Schema.infer(frame, settings.columns, settings.rare, settings.group, self.holders(name))
+            values, gates = schema.encode(frame), settings.not_applicable
+            Structure.find(values, schema, rules=settings.rules, find_rules=False, not_applicable=gates)
 
     def _is_told_by_labels(self, role: Role) -> bool:
         """A label says all there is about a public row. Rules that name its columns still need them."""

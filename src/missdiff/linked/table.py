@@ -109,7 +109,13 @@ class LearnedTable:
     @cached_property
     def own_structure(self) -> Structure:
         """Likewise."""
-        return structure_of(set(self.own_variables), self.fitted.structure, self.fitted.schema)
+        own, schema = set(self.own_variables), self.fitted.schema
+        part = structure_of(own, self.fitted.structure, schema)
+        gates = tuple(replace(gate, dependents=tuple(j for j in gate.dependents if j in own)) for gate in part.gates)
+        lifted = tuple(gate for gate in part.blanks.lifted if own.issuperset(gate.filters))
+        return Structure(
+            schema, part.declared, part.found, replace(part.blanks, gates=gates, lifted=lifted), part.warnings
+        )
 
     def rule_texts(self) -> list[str]:
         return self.own_structure.rule_texts()

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from missdiff.linked.context import association
+from missdiff.linked.matching import keep_loyal, match, repair
+from missdiff.linked.rows import repeats
+
+
+def test_each_parent_gets_its_share_of_the_rows_most_like_it():
+    rng = np.random.default_rng(0)
+    offered, weights = rng.normal(size=(500, 2)), rng.integers(0, 9, 500).astype(float)
+    wanted = rng.normal(size=(2 * int(weights.sum()), 2))
+    parents, _ = match(wanted, offered, weights, rng)
+    assert (np.bincount(parents, minlength=500) == 2 * weights).all()
+    assert min(np.corrcoef(wanted[:, j], offered[parents, j])[0, 1] for j in range(2)) > 0.95
+
+
+@pytest.mark.parametrize(("size", "left"), [(5, 0), (10, 0), (12, 100)])
+def test_pairs_are_made_unique_as_far_as_there_are_parents(size, left):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(50), size)
+    parents = rng.integers(10, size=len(groups))
+    faulty = repair(parents, rng.permutation(len(groups)), 10, lambda own: repeats([groups, own]), rng)
+    assert faulty.sum() == left
+    assert not repeats([groups[~faulty], parents[~faulty]]).any()
+
+
+def test_a_group_keeps_as_many_parents_as_its_variety_says():
+    groups, variety = np.repeat(np.arange(3), 5), np.repeat([0, 0.5, 1], 5)
+    loyal = keep_loyal(np.arange(15), groups, variety, np.random.default_rng(0))
+    assert [len(set(loyal[groups == group])) for group in range(3)] == [1, 3, 5]
+    assert (loyal // 5 == groups).all()
+
+
+def test_association_is_near_the_correlation():
+    x, noise = np.random.default_rng(0).normal(size=(2, 5000))
+    first, second, apart = (np.digitize(z, [-1, -0.4, 0, 0.4, 1]) for z in (x, 0.6 * x + 0.8 * noise, noise))
+    assert association(first, second) == pytest.approx(0.6, abs=0.06)
+    assert association(first, apart) < 0.05
