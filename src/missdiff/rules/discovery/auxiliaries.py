@@ -18,7 +18,9 @@ from missdiff.schema.grid import step_of
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats
 
-LEAST_GAIN = 0.05  # nats per row
+# The gain, in nats per row, that each kind must pass. Even a few values on another label's scale are absurd, whereas a
+# curve must do far better than a plain difference or ratio.
+COSTS = {StandardScore: 0.01, CalendarPart: 0.03, Residual: 0.05, Indicator: 0.05, Curve: 1.0}
 LEAST_EVIDENCE = 10.0
 SCREEN_ROWS, SCREEN_WORK = 2000, 100_000_000
 MOST_LEVELS = 200
@@ -50,8 +52,8 @@ def find_auxiliaries(
     paying: dict[Auxiliary, float] = {}
     for function in in_time((f for f in proposals if f and forest.admits(f)), deadline):
         gain, rows = payoff(function, values, variables)
-        if gain >= LEAST_GAIN and gain * rows >= evidence_threshold(len(proposals), LEAST_EVIDENCE):
-            paying[function] = gain
+        if gain > COSTS[type(function)] and gain * rows >= evidence_threshold(len(proposals), LEAST_EVIDENCE):
+            paying[function] = gain - COSTS[type(function)]
 
     kept: list[Auxiliary] = []
     # A residual holds its equation's indicator as a point mass. A part depends on whether its date is drawn freely.

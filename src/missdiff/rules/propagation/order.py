@@ -50,7 +50,10 @@ def arranged(
             move(j, after=members.difference(smooth[k:]))
 
     for rule in [*rules] * 2:
-        if isinstance(rule, Auxiliary) and not isinstance(rule, Choice | Indicator):
+        if isinstance(rule, Indicator) and isinstance(rule.relation, Linear):
+            for j in rule.inputs:
+                move(j, after=[k for k in rule.inputs if variables[k].step > variables[j].step])
+        elif isinstance(rule, Auxiliary) and not isinstance(rule, Choice | Indicator):
             move(rule.inputs[0], after=rule.inputs)
     for j, function in hidden.items():
         if isinstance(function, Gate):

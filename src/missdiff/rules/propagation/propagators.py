@@ -182,7 +182,7 @@ class IndicatorPropagator:
             known = np.column_stack([domain.known for domain in inputs])
             impossible = impossible | self._by_position.broken(known, [domain.lattice.variable for domain in inputs])
             flag.clamp(1.0 * (~np.isnan(known).any(axis=1) & ~impossible), 1.0 - impossible)
-        if (holds := flag.bounds()[0] >= 1).any():
+        if (holds := np.where(flag.settled, flag.known, flag.hull()[0]) == 1).any():
             for domain, trial in zip(inputs, trials, strict=True):
                 domain.failed = domain.failed | (holds & trial.failed)
                 if trial.version != domain.version:
