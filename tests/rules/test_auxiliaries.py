@@ -214,7 +214,7 @@ def test_a_file_holds_no_rare_label_and_no_extreme(rng, tmp_path):
     table.loc[:1, ["test", "result"]] = "secret", 7654.0
     table.loc[2, "leave"] = table.arrive[2] + days(77)
     table.loc[3, "wage"] = 4321.0
-    table.loc[4:, "shop"] = table.shop.mask((table["item"] == 0) & (table.shop == 0))
+    table["shop"] = table.shop.mask((table["item"] == 0) & (table.shop == 0))
     table.loc[3, ["item", "shop", "price"]] = 0, 0, 3456.78
     model = MissDiff(effort=0.01, random_state=0).fit(table.assign(log=np.log(table.wage)))
     assert {KINDS[kind][1] for kind in ("lab", "stay", "price", "logarithm")} <= set(model.rules_)

@@ -131,3 +131,10 @@ def test_a_local_day_is_no_rounded_time(case, rng):
     local = pd.Timestamp("2013") + pd.to_timedelta(rng.integers(0, 365, 2000) * 24 + rng.integers(5, 24, 2000), "h")
     frame = pd.DataFrame({"day": local.normalize(), "time": local.tz_localize("America/New_York").tz_convert("UTC")})
     assert not [text for text in case(frame).rules if text.endswith(ROUNDED)]
+
+
+def test_three_factors_of_a_known_product_are_found(case, rng):
+    frame = pd.DataFrame(rng.integers(10, 120, (200, 3)), columns=[*"whd"])
+    found = case(frame.assign(volume=frame.prod(axis=1)))
+    out = found.impute(0, found.frame[:40].assign(w=np.nan, h=np.nan, d=np.nan))
+    assert (out.w * out.h * out.d == out.volume).all()

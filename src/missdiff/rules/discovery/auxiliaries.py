@@ -12,8 +12,9 @@ from missdiff.rules.derived import DatePart, Formula
 from missdiff.rules.discovery.date_parts import MAX_DATES, own_clocks
 from missdiff.rules.discovery.evidence import evidence_threshold, in_time, subsample
 from missdiff.rules.discovery.payoff import payoff
+from missdiff.rules.discovery.sparse_regression import unexplained_in_pairs
 from missdiff.rules.discovery.views import level_and_zero_views, point_masses
-from missdiff.rules.relations import Axis, Condition, Linear, Rule, all_known, spacing
+from missdiff.rules.relations import Axis, Condition, Linear, Pairing, Rule, all_known, spacing
 from missdiff.schema.grid import step_of
 from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats
@@ -96,7 +97,8 @@ class _Forest:
                 if rule.determines and (isinstance(rule, Linear) or rule.product or len(rule.members) == 2):
                     self._join(rule.members)
                     self.settled.add(rule.drawn_last(variables))
-            elif rule.determines:
+            # That a number's common values each have one label says nothing of the values between them.
+            elif rule.determines and not (isinstance(rule, Pairing) and rule.first.cuts and rule.allowed[::2].all()):
                 self._join(rule.members)
                 self.settled.add(rule.members[1])
 
@@ -149,15 +151,21 @@ def _scales(
 ) -> Iterator[StandardScore]:
     """For each number, the label that explains most of it."""
     labels = [j for j in columns if 1 < len(schema.variables[j].support) <= MOST_LEVELS]
-    ranks = pd.DataFrame(sample[:, numbers]).rank(pct=True)
+    ranks, seen = _ranks(sample[:, numbers]), 1.0 - np.isnan(sample[:, numbers])
     explained = np.zeros((len(labels) + 1, len(numbers)))
     for k, label in in_time(enumerate(labels if numbers else ()), deadline):
-        groups = ranks.groupby(sample[:, label])
-        freedom = (groups.count() - 1).clip(lower=0)
-        explained[k] = np.nan_to_num(1 - (groups.var() * freedom).sum() / freedom.sum() / ranks.var())
+        levels = 1.0 * (np.array(schema.variables[label].support)[:, None] == sample[:, label])
+        counts, sums, squares = levels @ seen, levels @ ranks, levels @ ranks**2
+        within = (squares - sums**2 / counts.clip(1)).sum(axis=0) + 1 / 12  # ranks have the variance 1 / 12
+        explained[k] = 1 - 12 * within / ((counts - 1).clip(0).sum(axis=0) + 1)
     for number, shares in zip(numbers, explained.T, strict=True):
         if shares.max() >= LEAST_EXPLAINED and 0 not in point_masses(sample[:, number]):
             yield fit_scales(values, schema, number, labels[shares.argmax()])
+
+
+def _ranks(cells: Floats) -> Floats:
+    """From -1/2 to 1/2, and 0 for a missing value."""
+    return np.nan_to_num(pd.DataFrame(cells).rank(pct=True).to_numpy() - 0.5)
 
 
 def fit_scales(values: Floats, schema: Schema, number: int, label: int) -> StandardScore:
@@ -178,14 +186,12 @@ def _curves(
     values: Floats, sample: Floats, schema: Schema, numbers: list[int], forest: _Forest, deadline: float | None
 ) -> Iterator[Curve | None]:
     """Numbers that rank the rows alike. The one on the finer grid follows the other, where it can."""
-    ranks = np.nan_to_num(pd.DataFrame(sample[:, numbers]).rank(pct=True).to_numpy() - 0.5)
-    squares = (ranks**2).T @ (ranks != 0)
-    close = np.triu(np.abs(ranks.T @ ranks) > 0.98 * np.sqrt(squares * squares.T), 1)
+    close = np.triu(unexplained_in_pairs(_ranks(sample[:, numbers]), ~np.isnan(sample[:, numbers])) < 0.04, 1)
     for pair in in_time(np.take(numbers, np.argwhere(close)[: 2 * len(numbers)]).tolist() if numbers else (), deadline):
         if abs(pd.DataFrame(sample[:, pair]).corr("spearman").iloc[0, 1]) >= LEAST_CORRELATION:
             steps = {j: schema.variables[j].step / np.nanstd(sample[:, j]) for j in pair}
             y, x = sorted(pair, key=lambda j: (j in forest.in_products or j in forest.settled, steps[j], -j))
-            yield None if len(point_masses(sample[:, y])) else fit_curve(values, schema, y, x)
+            yield fit_curve(values, schema, y, x)
 
 
 def fit_curve(values: Floats, schema: Schema, y: int, x: int) -> Curve | None:

@@ -17,6 +17,7 @@ from missdiff.schema.variable import Floats, Variable
 type Equation = Linear | Formula
 
 MAX_VERIFIED = 300
+MOST_LEFT = 0.25  # of the residual variance, by a candidate's last column
 FIT_ROWS = 1000
 MAX_POWER = 3
 MAX_DIGITS, MAX_DIGITS_IF_ROUNDED = 15, 5
@@ -78,7 +79,8 @@ class _Search:
             sample = screening_rows(values, columns)
             self.sample = np.log(np.where(sample > 0, sample, np.nan)) if product else sample
             search = ForwardSelection(self.sample, *((4, 300) if product else (13, 1500)))
-            closest = dict.fromkeys(candidate for _, candidate in sorted(in_time(search.candidates(), deadline)))
+            ranked = sorted(in_time(search.candidates(), deadline))
+            closest = dict.fromkeys(candidate for left, candidate in ranked if left < MOST_LEFT)
             for candidate in in_time(sorted(list(closest)[: MAX_VERIFIED + len(columns)], key=len), deadline):
                 self._examine(candidate)
 

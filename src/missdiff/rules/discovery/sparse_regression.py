@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from missdiff.rules.discovery.evidence import subsample
-from missdiff.schema.variable import Floats
+from missdiff.schema.variable import Flags, Floats
 
 type Candidate = tuple[float, tuple[int, ...]]
 
@@ -18,21 +18,32 @@ STEP_CELLS = 75_000
 # A part of a sum of twelve like parts still explains this share of what is left.
 LEAST_GAIN = 0.06
 EXACT = 1e-8
-MOST_LEFT = 0.25
+FULL_BUDGET_WIDTH = 60
 
 
 def screening_rows(values: Floats, columns: list[int]) -> Floats:
     return subsample(values[:, columns], max(SCREEN_CELLS // len(columns), 5000))
 
 
+def unexplained_in_pairs(scores: Floats, known: Flags) -> Floats:
+    """1 - r² for every two columns, on the rows that hold both. The `scores` are 0 where they are not `known`."""
+    seen = known.astype(float)
+    counts, sums = np.maximum(seen.T @ seen, 1), scores.T @ seen
+    squares, shared = (scores**2).T @ seen - sums**2 / counts, scores.T @ scores - sums * sums.T / counts
+    usable = (counts > 4) & (np.minimum(squares, squares.T) > 1e-11 * counts) & ~np.eye(len(counts), dtype=bool)
+    left = 1 - shared**2 / np.where(usable, squares * squares.T, 1)
+    return np.where(usable, left * (1 + 4 / np.maximum(counts - 2, 1)), np.inf)
+
+
 class ForwardSelection:
-    """Proposes a set of up to `terms` columns if its last one leaves under `MOST_LEFT` of the residual variance.
+    """Proposes sets of up to `terms` columns, with the share of the residual variance that the last one leaves.
 
     Every column gets two regressions. The `budget` of further ones goes to depth first, and then to other starts.
     """
 
     def __init__(self, sample: Floats, terms: int, budget: int) -> None:
-        self.terms, self.budget = terms, budget
+        # A step's cost grows with the width.
+        self.terms, self.budget = terms, int(budget * min(1, FULL_BUDGET_WIDTH / sample.shape[1]))
         self.known = ~np.isnan(sample)
         counts = np.maximum(self.known.sum(axis=0), 1)
         centred = np.where(self.known, sample - np.nansum(sample, axis=0) / counts, 0.0)
@@ -42,9 +53,8 @@ class ForwardSelection:
         self.steps = 0
 
     def candidates(self) -> Iterator[Candidate]:
-        """Sets of columns among which a relation looks close, each after the share of variance that it leaves."""
         width = self.known.shape[1]
-        first = [self._unexplained([j]) for j in range(width)]
+        first = unexplained_in_pairs(self.scores, self.known)
         depth = max(1, min(self.terms - 2, 3 * self.budget // width))
         for j, left in enumerate(first):
             yield from self._completed([j], left)
@@ -55,7 +65,7 @@ class ForwardSelection:
         tried = set()
         for rank in range(width - 1):
             for j in likeliest:
-                pair, spent = [j, int(partners[j, rank])], self.steps >= width + self.budget
+                pair, spent = [j, int(partners[j, rank])], self.steps >= self.budget
                 if rank and spent:
                     return
                 if first[j][pair[1]] < 1 - LEAST_GAIN and (rank == 0 or frozenset(pair) not in tried):
@@ -73,7 +83,7 @@ class ForwardSelection:
 
     def _completed(self, chosen: list[int], left: Floats) -> list[Candidate]:
         best = np.argsort(left, kind="stable")[:3].tolist()
-        return [(left[k], tuple(sorted([*chosen, k]))) for k in best if left[k] < MOST_LEFT]
+        return [(left[k], tuple(sorted([*chosen, k]))) for k in best]
 
     def _unexplained(self, chosen: list[int]) -> Floats:
         """For each other column, 1 - r², where r is its partial correlation with chosen[0] given the other chosen."""

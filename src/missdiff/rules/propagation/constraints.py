@@ -27,6 +27,7 @@ from missdiff.transforms.plausibility import YEARS_OF_DRIFT
 
 # Shares of the way from an infeasible value to each end of its interval.
 SEARCHED_SHARES = np.linspace(0, 1, 13)[1:] ** 2
+SEARCHED_STEPS = np.arange(-128, 129)
 
 
 class Relaxation(IntEnum):
@@ -114,6 +115,10 @@ class Constraints:
         ]
         self._systems = product_systems(ungated)
         self._looped = in_loops([rule for rule in rules if not isinstance(rule, Auxiliary) or rule.binds])
+        # Of three factors on grids, narrowing cannot tell which values of the first leave the other two a divisor.
+        products = (rule for rule in self._formulas if rule.product and len(rule.members) > 3)
+        self._factors = {j for f in products if all(spacing(variables[k]) for k in f.members) for j in f.members[1:]}
+        self._looped |= self._factors
         # A system's members at full precision are drawn after those on grids, and then fit anywhere.
         smooth = {j for system in self._systems for j in system.members if not spacing(variables[j])}
         self._with_holes = (self._looped | with_holes(list(binding), self._lattices)) - smooth
@@ -256,7 +261,12 @@ class Constraints:
             return moved
         start = moved[rows, None]
         tried = np.hstack([start + (end[rows, None] - start) * SEARCHED_SHARES for end in (low, high)])
-        tried = self._lattices[variable].snap(tried)
+        if variable in self._factors:
+            around = start + self._variables[variable].step * SEARCHED_STEPS
+            tried = np.hstack([tried, around.clip(low[rows, None], high[rows, None])])
+        lattice = self._lattices[variable]
+        few = 0 < len(lattice.variable.support) <= tried.shape[1]
+        tried = np.tile(lattice.starts, (len(rows), 1)) if few else lattice.snap(tried)
         failed = self._solve(
             variable, values[rows].repeat(tried.shape[1], 0), relaxation, (tried.ravel(), tried.ravel())
         )[1]
