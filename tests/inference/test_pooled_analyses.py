@@ -32,7 +32,7 @@ class Given(Copies):
     """Copies that nothing was trained for."""
 
     def __init__(self, tables):
-        vars(self).update(tables=tables, _done=set(), _learned=SimpleNamespace(container=to_pandas(tables[0])[1]))
+        vars(self).update(tables=tables, _done=set(), _container=to_pandas(tables[0])[1])
 
     def _frames(self):
         return iter(self.tables)

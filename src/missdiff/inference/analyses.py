@@ -55,7 +55,7 @@ def read_result(result: Any) -> Fit:
         variances = np.atleast_1d(result[1]) if np.isscalar(result[1]) else result[1]
         return Fit(estimates, variances, result[2] if len(result) == 3 else None, None)
     raise MissDiffError(
-        f"The analysis returned a {type(result).__name__}. Return a fitted statsmodels or lifelines model, "
+        f"The analysis returned a {type(result).__name__}. Return what .fit() gives in statsmodels or lifelines, "
         "or (estimates, variances), or (estimates, variances, degrees of freedom)."
     )
 

@@ -73,9 +73,12 @@ def test_hidden_cells_are_imputed_again_and_covered(made, statuses):
 
 
 def test_a_fault_in_a_later_copy_is_counted(copies):
-    filled = copies._filled.copy()
+    filled = copies._fills.filled.copy()
     filled[3, -7:, 2] = np.nan
-    assert replace(copies, _filled=filled).report(second_fit=False).contents.imputed.left == 7
+    assert (
+        replace(copies, _fills=replace(copies._fills, filled=filled)).report(second_fit=False).contents.imputed.left
+        == 7
+    )
 
 
 def test_a_drifting_sampler_is_flagged_and_told(copies, statuses, monkeypatch):
