@@ -11,8 +11,11 @@ from missdiff.schema.variable import Floats, Indices, Variable
 FEWEST_PAIRS, MANY_PAIRS = 12, 1000
 LEAST_EXCESS_OF_REPEATS = 0.1  # Cohen's kappa between a label and the one before it
 LEAST_SHARE_OF_A_STEP = 0.04  # for a class of its own
-# A drift counts if what it leaves of the steps is this small beside them, and steps if they are beside the levels.
-SMALL = 0.3
+SMALL = 0.3  # steps beside the spread of the levels, for them to be learned as steps
+# With few pairs and with many: a quantile of the steps' sizes, and the part of it that a drift may leave.
+LEFT_BY_A_DRIFT = (0.5, 0.03), (0.25, 0.25)
+LEAST_EXCESS_OF_STEPS = 2.0
+ENDLESS = 1e300
 MOST_STEP_CLASSES, PAIRS_PER_CLASS = 12, 30
 
 
@@ -67,8 +70,12 @@ class Dynamics:
         moves_little = _spread(steps[steps != 0]) < SMALL * _spread(column[~np.isnan(column)])
         if timed and (is_time or drifts or moves_little or (found.repeats and len(steps) >= MANY_PAIRS)):
             lows, highs = _step_classes(steps, holders, step, rare)
+            if not found.trend:
+                now = column[rows[adjacent]]
+                unrelated = steps + np.random.default_rng(0).permutation(now) - now
+                lows, highs = _with_open_ends(lows, highs, steps, snap(unrelated, step), step)
         elif found.repeats:
-            lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, (-1e300, 1e300))
+            lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, (-ENDLESS, ENDLESS))
         else:
             return found
         return replace(found, step_lows=lows, step_highs=highs)
@@ -106,12 +113,50 @@ def _zero_stands_out(steps: Floats, step: float) -> bool:
 
 
 def _with_drift(found: Dynamics, changes: Floats, elapsed: Floats, distance: Indices) -> Dynamics:
-    options = [replace(found, per_row=float(np.median(changes / distance)))]
+    """A drift need not hold in most steps: a tenure grows with the time until the job changes."""
+    options = [replace(found, per_row=_mode(changes / distance))]
     if elapsed.any():
-        options.insert(0, replace(found, per_time=float(np.median(changes[elapsed > 0] / elapsed[elapsed > 0]))))
+        options.insert(0, replace(found, per_time=_mode(changes[elapsed > 0] / elapsed[elapsed > 0])))
     left = [np.abs(changes - option.per_time * elapsed - option.per_row * distance) for option in options]
-    best = int(np.argmin([errors.mean() for errors in left]))
-    return options[best] if np.median(left[best]) < SMALL / 10 * np.median(np.abs(changes)) else found
+    share, most = LEFT_BY_A_DRIFT[len(changes) >= MANY_PAIRS]
+    merits = [(np.quantile(errors, share), errors.mean()) for errors in left]
+    best = merits.index(min(merits))
+    return options[best] if merits[best][0] < most * np.quantile(np.abs(changes), share) else found
+
+
+def _mode(values: Floats) -> float:
+    """The half-sample mode (Bickel and Frühwirth, 2006): the middle of the shortest half of the shortest half."""
+    values = np.sort(values)
+    while len(values) > FEWEST_PAIRS:
+        half = len(values) // 2
+        values = values[np.argmin(values[half:] - values[:-half]) :][: half + 1]
+    return float(values[len(values) // 2])
+
+
+def _with_open_ends(
+    lows: tuple[float, ...], highs: tuple[float, ...], steps: Floats, unrelated: Floats, step: float
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Merge the outer classes that hardly hold more of the `steps` than of those between `unrelated` rows.
+
+    A value that jumps so far has forgotten the last one. It is drawn from its own distribution, with its point masses.
+    """
+    real, chance = (
+        np.bincount(np.searchsorted(lows, moves[moves != 0], side="right"), minlength=len(lows) + 1)[1:]
+        / max(np.count_nonzero(moves), 1)
+        for moves in (steps, unrelated)
+    )
+    holds_zero = (np.array(lows) <= 0) & (np.array(highs) >= 0)
+    if not len(near := np.flatnonzero(holds_zero | (real > LEAST_EXCESS_OF_STEPS * chance))):
+        return lows, highs
+    # Only the run of such classes that reaches to the middle.
+    runs = np.split(near, np.flatnonzero(np.diff(near) > 1) + 1)
+    first, last = max(runs, key=lambda run: (holds_zero[run].any(), real[run].sum()))[[0, -1]]
+    least = step or 1e-9 * float(np.abs(steps).max())
+    below, above = bool(first > 0), bool(last < len(lows) - 1)
+    return (
+        (*[-ENDLESS] * below, *lows[first : last + 1], *[highs[last] + least] * above),
+        (*[lows[first] - least] * below, *highs[first : last + 1], *[ENDLESS] * above),
+    )
 
 
 def _step_classes(
@@ -139,7 +184,7 @@ def _classes_between(
     least = step or 1e-9 * float(np.abs(steps).max() or 1)
     cuts = snap(cuts, step)
     lows = np.unique(
-        snap(np.r_[ends[0], points, points + least, cuts[~np.isin(cuts, points)]], step * (abs(ends[0]) < 1e300))
+        snap(np.r_[ends[0], points, points + least, cuts[~np.isin(cuts, points)]], step * (abs(ends[0]) < ENDLESS))
     )
     lows = lows[(lows >= ends[0]) & (lows <= ends[1])]
     highs = np.where(np.isin(lows, points), lows, np.r_[snap(lows[1:] - least, step), ends[1]])

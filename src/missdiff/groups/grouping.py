@@ -212,7 +212,7 @@ def _variable_named(time: Hashable, schema: Schema) -> int:
 
 def _find_time(schema: Schema, values: Floats, in_file: Panel, constant: tuple[int, ...]) -> int | None:
     """A column that differs between a group's rows, and that either tells time or counts up in the file."""
-    columns, merits = [column for column in schema.columns if column.modelled], {}
+    columns, merits = [schema.columns[at] for at in schema.positions], {}
     for j, (column, variable) in enumerate(zip(columns, schema.variables, strict=True)):
         times, seen = values[:, j], ~np.isnan(values[:, j])
         if j in constant or seen.mean() < LEAST_SHARE_OF_TIMES:

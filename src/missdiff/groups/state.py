@@ -118,10 +118,10 @@ class GroupedState(FittedTable):
     def groups(self) -> Groups:
         schema, time = self.schema, self.design.grouping.time
         labels = schema.header.labels.tolist()
-        modelled = [label for label, column in zip(labels, schema.columns, strict=True) if column.modelled]
+        modelled = [labels[at] for at in schema.positions]
         return Groups(
             key=schema.person_level if schema.person is None else labels[schema.person],
             time=None if time is None else modelled[time],
-            constant=[modelled[j] for j in self.design.constant if j < len(modelled)],
+            constant=list(dict.fromkeys(modelled[j] for j in self.design.constant if j < len(modelled))),
             total=self.group_count,
         )

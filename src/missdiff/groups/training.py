@@ -119,12 +119,12 @@ def _autoregressive_plan(rows: int, effort: float) -> NetworkPlan[Autoregressive
         return float(np.interp(np.log(rows), np.log(ROWS), sizes))
 
     shape = AutoregressiveShape(
-        width=8 * round(by_rows(2, 3, 4, 4)),
+        width=8 * round(by_rows(2, 3, 6, 6)),
         depth=1 if rows < 3000 else 2,
         components=round(by_rows(4, 6, 8, 8)),
         frequencies=round(by_rows(1, 2, 5, 6)),
     )
-    steps, rounds = max(20, round(by_rows(60, 150, 700, 800) * effort)), 10
+    steps, rounds = max(20, round(by_rows(60, 150, 1100, 1300) * effort)), 10
     schedule = Schedule(
         steps,
         learning_rate=by_rows(0.01, 0.012, 0.014, 0.013),

@@ -64,6 +64,7 @@ def write_groups(state: GroupedState) -> tuple[Json, Tensors]:
     parts = {
         "constants": groups and groups.method,
         "imputer": imputer and imputer.method,
+        "effects": sequences and sequences.effects,
         "first_rows": sequences and sequences.first,
         "later_rows": sequences and sequences.later,
     }
@@ -116,7 +117,8 @@ def read_groups(
     if design.varying:
         imputer = RowImputer(design, structure, transforms, saved.neighbour_weights, read("imputer"))
     if "first_rows" in networks:
-        sequences = SequenceModel(design, transforms, read("first_rows"), read("later_rows"))
+        effects = read("effects") if "effects" in networks else None
+        sequences = SequenceModel(design, transforms, effects, read("first_rows"), read("later_rows"))
     gap_model = GapModel(transforms, tensors.pop(GAPS_TENSOR).numpy())
     require(not tensors, "the list of tensors")
     models = design, saved.identifiers, groups, imputer, sequences, gap_model, saved.count
@@ -136,7 +138,7 @@ def read_groups(
 
 
 def _variables_of(key: str, design: Design) -> Sequence[int]:
-    return design.constant if key == "constants" else design.varying
+    return {"constants": design.constant, "effects": ()}.get(key, design.varying)
 
 
 def _try_out(state: GroupedState) -> None:
