@@ -21,7 +21,7 @@ def test_clusters_keep_their_spread_within_and_between(tmp_path):
         },
         index=pd.Index(school + 100, name="school"),
     )
-    MissDiff(group="school", random_state=0).fit(table).save(tmp_path / "model")
+    MissDiff(group="school", effort=0.5, random_state=0).fit(table).save(tmp_path / "model")
     rows = MissDiff.load(tmp_path / "model").sample(groups=600, random_state=0)
     schools = rows.groupby("school")
     within = schools.score.var().mean()

@@ -54,6 +54,12 @@ def test_categories_and_measurements_are_no_keys():
     assert described(pd.DataFrame({"school": years, "long": years > 12, "y": years + rng.normal(size=1200)})) is None
 
 
+def test_a_number_within_a_cluster_is_no_key():
+    table = clusters("school", list(range(100, 130))).drop(columns="kind")
+    table["student_id"] = table.groupby("school").cumcount()
+    assert described(table) == "Rows with the same 'school' are a group."
+
+
 def visits():
     rng = np.random.default_rng(0)
     return pd.DataFrame(

@@ -140,11 +140,12 @@ def _with_open_ends(
 
     A value that jumps so far has forgotten the last one. It is drawn from its own distribution, with its point masses.
     """
-    real, chance = (
-        np.bincount(np.searchsorted(lows, moves[moves != 0], side="right"), minlength=len(lows) + 1)[1:]
-        / max(np.count_nonzero(moves), 1)
-        for moves in (steps, unrelated)
-    )
+
+    def shares(moves: Floats) -> Floats:
+        classes = np.searchsorted(lows, moves[moves != 0], side="right")
+        return np.bincount(classes, minlength=len(lows) + 1)[1:] / max(len(classes), 1)
+
+    real, chance = shares(steps), shares(unrelated)
     holds_zero = (np.array(lows) <= 0) & (np.array(highs) >= 0)
     if not len(near := np.flatnonzero(holds_zero | (real > LEAST_EXCESS_OF_STEPS * chance))):
         return lows, highs

@@ -41,6 +41,28 @@ def find_key(names: Sequence[str], columns: Sequence[pd.Series], guesses: Sequen
     return next((at for at in finest_first if table.is_key(at, candidates[at])), None)
 
 
+def find_outer_key(
+    names: Sequence[str], columns: Sequence[pd.Series], guesses: Sequence[Guess], identifier: int
+) -> int | None:
+    """The cluster within which an identifier is numbered, as pupils are in a school. It then repeats by chance."""
+    table, own = _Table(names, columns, guesses), factorize(columns[identifier])[0]
+    for at in range(len(names)):
+        if at == identifier or not _names_a_cluster(names[at]) or columns[at].hasnans or own.min() < 0:
+            continue
+        codes = table.ranks(at)
+        is_nested = codes.max() + 1 >= FEWEST_GROUPS and not pd.Series(own * len(own) + codes).duplicated().any()
+        others = [j for j in table.modelled if j not in (at, identifier)]
+        in_blocks = np.count_nonzero(np.diff(codes)) == codes.max()
+        if is_nested and in_blocks and not any(_is_attribute(table.ranks(j), own) for j in others):
+            return at
+    return None
+
+
+def _names_a_cluster(name: str) -> bool:
+    words = [word for word in words_in(name) if word not in _KEY_WORDS]
+    return bool(words) and words[-1] in CLUSTERS
+
+
 def tells_time(name: str, kind: str, values: Floats | None) -> bool:
     """Whether a column's kind, name or range is that of a time."""
     if kind == "date" or not TIMES.isdisjoint(words_in(name)):
@@ -78,9 +100,9 @@ class _Table:
         return codes if fits else None
 
     def is_key(self, at: int, codes: Indices) -> bool:
-        levels, words = int(codes.max()) + 1, [word for word in words_in(self.names[at]) if word not in _KEY_WORDS]
+        levels = int(codes.max()) + 1
         others = [j for j in self.modelled if j != at and not self._is_alias(j, codes)]
-        is_named, values = bool(words) and words[-1] in CLUSTERS, self.guesses[at].values
+        is_named, values = _names_a_cluster(self.names[at]), self.guesses[at].values
         # A person's income repeats as a key does. But keys are handed out in turn, or a file is sorted by them.
         if values is not None and not (is_named or np.ptp(values) < 2 * levels or (np.diff(values) >= 0).all()):
             return False

@@ -153,7 +153,10 @@ def _applicable(rows: Floats, constraints: Constraints) -> Floats:
 
 def _fit_effects(effects: Floats, fixed: Floats, trainer: Trainer) -> RowNetwork:
     count, at = effects.shape[1], trainer.choose(np.arange(len(effects)))
-    own = [*(transform_of(effect, trainer.settings.rare) for effect in effects.T), Context.of(fixed[at])]
+    own: list[Transform] = [
+        *(transform_of(effect, trainer.settings.rare) for effect in effects.T),
+        Context.of(fixed[at]),
+    ]
     rules, order = _in_no_rule(own[:-1], effects[at]), [count, *range(count)]
     network = trainer.autoregressive(rules.values(), np.ones((len(at), count + 1), bool), own, at, order)
     return RowNetwork(own, order, network).calibrated(rules, rules.values(), fixed[at], trainer.rng)

@@ -10,6 +10,7 @@ import torch
 from missdiff.fitted import FittedTable, Groups, Request
 from missdiff.frames import Container
 from missdiff.groups.constants import GroupModel
+from missdiff.groups.dynamics import Dynamics
 from missdiff.groups.features import Design
 from missdiff.groups.gaps import GapModel
 from missdiff.groups.grouping import Grouping, Panel
@@ -58,6 +59,7 @@ class GroupedState(FittedTable):
         with isolated(), torch.inference_mode(False), torch.enable_grad():
             panel, rare, rng = grouping.arrange(frame, schema, values), trainer.settings.rare, trainer.rng
             values, is_series = values[panel.order], len(panel.sizes) == 1
+            structure, values = _without_pinning_auxiliaries(schema, structure, grouping, values, panel, rare)
             constant = [] if is_series else np.flatnonzero(panel.is_constant(values)).tolist()
             # A constant variable's distribution is that over groups, however many rows each has.
             once = values.copy()
@@ -125,3 +127,28 @@ class GroupedState(FittedTable):
             constant=list(dict.fromkeys(modelled[j] for j in self.design.constant if j < len(modelled))),
             total=self.group_count,
         )
+
+
+def _without_pinning_auxiliaries(
+    schema: Schema, structure: Structure, grouping: Grouping, values: Floats, panel: Panel, rare: int
+) -> tuple[Structure, Floats]:
+    """An auxiliary variable pins its last input, so a running total could fall, or an unchanged value change.
+
+    Dates are left to theirs, since a stay says more about its end than the last stay's end does.
+    """
+
+    def follows_its_past(j: int) -> bool:
+        variable, timed = structure.variables[j], grouping.time is not None
+        if variable.support or variable.unit == "date" or j == grouping.time or panel.is_constant(values[:, [j]])[0]:
+            return False
+        dynamics = Dynamics.find(variable, values[:, j], panel, rare, timed=timed)
+        return bool(dynamics.trend or dynamics.step_lows)
+
+    pinning = {
+        own: rule
+        for own, rule in structure.auxiliaries.items()
+        if rule in structure.found and any(map(follows_its_past, rule.inputs))
+    }
+    found = [rule for rule in structure.found if rule not in pinning.values()]
+    kept = Structure(schema, structure.declared, found, structure.blanks, structure.warnings)
+    return kept, np.delete(values, list(pinning), 1)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff.errors import MissDiffError
-from missdiff.groups.keys import find_key
+from missdiff.groups.keys import find_key, find_outer_key
 from missdiff.privacy.identifiers import names_people
 from missdiff.privacy.linkage import find_traits, link
 from missdiff.schema.column import Guess
@@ -25,6 +25,8 @@ def find_person(
 ) -> tuple[int | None, str | None, tuple[int, ...]]:
     """What tells whose each row is: a key's position, or an index level, or the positions of traits."""
     identifier = _find_identifier(names, columns, guesses)
+    if identifier is not None and (outer := find_outer_key(names, columns, guesses, identifier)) is not None:
+        return outer, None, ()
     if identifier is not None and names_people(names[identifier]):
         return identifier, None, ()
     if level := _find_level(index):
