@@ -158,6 +158,9 @@ def impute(
     ] = None,
     formula: Formula = None,
     family: Family = None,
+    by: Annotated[
+        str | None, typer.Option(help="With -m, impute apart within this column's levels.", metavar="COLUMN")
+    ] = None,
     report: ReportFile = None,
     running: Running,
     reading: Reading,
@@ -171,6 +174,8 @@ def impute(
     for name, given in {"--point": point, "--mark": mark, "--model": model}.items():
         if copies and given:
             raise MissDiffError(f"-m draws each copy from a new model, and cannot go with {name}. Leave one out.")
+    if by and not copies:
+        raise MissDiffError("--by is for several copies. Add -m 20, or leave it out.")
     if (formula or family) and not copies:
         raise MissDiffError(
             "--formula and --family state the analysis of several copies. Add -m 20, or leave them out."
@@ -178,7 +183,7 @@ def impute(
     with _job(running, reading, declared, training, writing) as job:
         if copies:
             imputing.impute_copies(
-                job, locate(data), locate(output, STDOUT), copies, report, formula=formula, family=family
+                job, locate(data), locate(output, STDOUT), copies, report, formula=formula, family=family, by=by
             )
         else:
             imputing.impute(job, locate(data), locate(output, STDOUT), model, point, mark, report)
