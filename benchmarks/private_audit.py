@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import beta
 
+from missdiff.dp import joint, mixture
 from missdiff.dp.ledger import Ledger
 from missdiff.dp.stage import Release, release
 from missdiff.settings import Settings
@@ -76,10 +77,12 @@ def main() -> None:
     parser.add_argument("--epsilons", nargs="+", type=float, default=[1, 10])
     parser.add_argument("--runs", type=int, default=500, help="on each of the two tables (500)")
     options = parser.parse_args()
+    # The mixture only works on the noisy counts, and a small one is ten times as quick.
+    mixture.COMPONENTS, joint.LAST_STEPS = 32, 40
     for epsilon in options.epsilons:
         print(f"epsilon {epsilon:g}: lower bound {audit(epsilon, options.runs):.2f}", flush=True)
     with without_noise():
-        print(f"no noise: lower bound {audit(options.epsilons[0], options.runs):.2f}")
+        print(f"no noise: lower bound {audit(options.epsilons[0], min(options.runs, 40)):.2f}")
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ from missdiff.dp.ledger import noise_sd
 from missdiff.dp.margins import Allowance, LabelMargin, NumberMargin
 from missdiff.dp.people import is_key
 from missdiff.errors import MissDiffError
-from missdiff.schema.kinds import MULTI_SELECT
 from missdiff.schema.labels import OTHER
+from missdiff.schema.selections import MULTI_SELECT
 from missdiff.schema.series import factorize
 from missdiff.schema.variable import Floats, Indices
 
