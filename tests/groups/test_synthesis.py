@@ -109,3 +109,14 @@ def test_one_series_runs_on_and_its_total_never_falls():
     assert rows.meter.diff().mean() == pytest.approx(25, abs=5)
     assert rows.day.diff()[1:].eq(pd.Timedelta("1D")).all()
     assert rows.sold[rows.day.dt.day_of_week < 5].mean() > 3 * rows.sold[rows.day.dt.day_of_week >= 5].mean()
+
+
+def test_a_row_starts_where_the_last_one_ended():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"account_id": np.repeat(np.arange(60), 4), "month": [1, 2, 3, 4] * 60})
+    table["closing"] = rng.normal(500, 100, 240).round()
+    table["opening"] = table.groupby("account_id").closing.shift().fillna(table.closing + rng.integers(1, 90, 240))
+    table[["opening", "closing"]] = table[["opening", "closing"]].mask(rng.random((240, 2)) < 0.3)
+    model = MissDiff(effort=0.1, random_state=0).fit(table)
+    for rows in (model.impute(table, random_state=0), model.sample(real=False, random_state=0)):
+        assert (rows.opening - rows.groupby("account_id").closing.shift()).abs().max() == 0

@@ -1,5 +1,6 @@
 """How a variable changes from one row of a group to the next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ SMALL = 0.3  # steps beside the spread of the levels, for them to be learned as 
 # With few pairs and with many: a quantile of the steps' sizes, and the part of it that a drift may leave.
 LEFT_BY_A_DRIFT = (0.5, 0.03), (0.25, 0.25)
 LEAST_EXCESS_OF_STEPS = 2.0
+MOST_PAIRS_TO_COMPARE = 5000
 ENDLESS = 1e300
 MOST_STEP_CLASSES, PAIRS_PER_CLASS = 12, 30
 
@@ -85,6 +87,20 @@ class Dynamics:
         if not (self.per_time or self.per_row):
             return value
         return snap(value + self.per_time * elapsed + self.per_row * rows, grid_of(variable))
+
+
+def find_carried(variables: Sequence[Variable], values: Floats, panel: Panel) -> tuple[tuple[int, int], ...]:
+    """Pairs of numbers (j, k) in which j always starts where the last row's k ended, as intervals and balances do."""
+    rows = np.flatnonzero(panel.position > 0)[:MOST_PAIRS_TO_COMPARE]
+    now, before, carried = values[rows], values[rows - 1], []
+    numbers = [j for j, variable in enumerate(variables) if variable.kind == "number" and not variable.support]
+    for j in numbers:
+        known = ~np.isnan(now[:, [j]] + before[:, numbers])
+        always = ((now[:, [j]] == before[:, numbers]) == known).all(0)
+        for k, pairs in zip(np.compress(always, numbers), known.T[always], strict=True):
+            if variables[k].unit == variables[j].unit and len(np.unique(now[pairs, j])) >= FEWEST_PAIRS:
+                carried += [(j, int(k))] * (not panel.is_constant(values[:, [k]])[0])
+    return tuple(carried)
 
 
 def grid_of(variable: Variable) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from missdiff.groups.dynamics import Dynamics
+from missdiff.groups.dynamics import Dynamics, find_carried
 from missdiff.groups.grouping import Grouping, Panel
 from missdiff.privacy.rarity import is_blanked
 from missdiff.rules.calendar import DAY
@@ -38,6 +38,7 @@ class Design:
         pace: The usual time between a group's rows.
         periods: The lengths of the seasons that a long group can show.
         log_size: The mean and the standard deviation of the logarithm of a group's number of rows.
+        carried: Pairs of variables, of which the first equals the last row's second.
     """
 
     grouping: Grouping
@@ -48,6 +49,7 @@ class Design:
     pace: float
     periods: tuple[float, ...]
     log_size: tuple[float, float]
+    carried: tuple[tuple[int, int], ...]
 
     @classmethod
     def find(
@@ -76,7 +78,9 @@ class Design:
         pace = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
         periods = () if time is None else _periods(transforms[time].variable, pace, panel)
         log_size = float(np.log(panel.sizes).mean()), float(np.log(panel.sizes).std())
-        return cls(grouping, tuple(constant), tuple(order), tuple(dynamics), tuple(shrinkage), pace, periods, log_size)
+        carried = () if time is None else find_carried(structure.variables, values, panel)
+        per_variable = tuple(constant), tuple(order), tuple(dynamics), tuple(shrinkage)
+        return cls(grouping, *per_variable, pace, periods, log_size, carried)
 
     @cached_property
     def varying(self) -> list[int]:

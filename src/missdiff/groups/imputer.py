@@ -100,13 +100,25 @@ class RowImputer:
         """
         filled, position = values.copy(), panel.position
         rounds = np.where(position > 0, position & -position, 2 * len(values))
-        if rng is None and not any(self.design.dynamics[j].trend for j in self._with_gaps(values)):
+        is_ordered = self.design.carried or any(self.design.dynamics[j].trend for j in self._with_gaps(values))
+        if rng is None and not is_ordered:
             rounds[:] = 0
         incomplete = np.isnan(values).any(1)
         for turn in np.unique(rounds[incomplete])[::-1]:
+            self._carry(filled, panel)
             at = np.flatnonzero(incomplete & (rounds == turn))
             filled[at] = self._fill_rows(filled, panel, at, constraints, rng, may_stretch)
         return filled
+
+    def _carry(self, values: Floats, panel: Panel) -> None:
+        """Where a row starts at the last one's end, either gives the other. In place."""
+        later = np.flatnonzero(panel.position > 0)
+        for start, end in self.design.carried:
+            own, last = values[later, start], values[later - 1, end]
+            values[later, start], values[later - 1, end] = (
+                np.where(np.isnan(own), last, own),
+                np.where(np.isnan(last), own, last),
+            )
 
     def _with_gaps(self, values: Floats) -> list[int]:
         return [j for j in self.design.varying if np.isnan(values[:, j]).any()]

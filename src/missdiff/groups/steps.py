@@ -97,9 +97,17 @@ class LaterRows(InSequence):
         last: Floats,
     ) -> None:
         super().__init__(table, design, transforms, rows, left, stepped(design))
-        self.last = last
+        self.last, self.sources = last, dict(design.carried)
+
+    def is_bounded(self, variable: int) -> bool:
+        return variable in self.sources or super().is_bounded(variable)
 
     def bounds(self, variable: int, at: Indices, whole: Floats, limits: Limits) -> Limits:
+        if variable in self.sources:
+            carried = self.last[at, self.sources[variable]]
+            if self.table.is_free(variable) and not np.isnan(carried).any():
+                return Limits(carried, carried)
+            limits = self.narrowed(variable, limits, Region(carried, carried))
         dynamics, endless = self.design.dynamics[variable], np.full(len(at), np.inf)
         if dynamics.trend:
             last = self.on_axis(variable, self.last[at, variable])

@@ -127,7 +127,7 @@ FIELDS: dict[type, dict[str, str]] = {
     Gate: _keys("dependents", "conditions", "blanks", "blank_rate", "decisive"),
     Blanks: _keys("lifted", "doubtful", skip_patterns="gates"),
     Grouping: _keys("time", "constant", "time_ranks"),
-    Design: _keys("grouping", "constant", "order", "dynamics", "shrinkage", "pace", "periods", "log_size"),
+    Design: _keys("grouping", "constant", "order", "dynamics", "shrinkage", "pace", "periods", "log_size", "carried"),
     Identifiers: _keys("columns", "level"),
     Dynamics: _keys("trend", "strict", "per_time", "per_row", "repeats", "step_lows", "step_highs"),
     Rounding: _keys("steps", "offsets", "lowest", "shares"),
