@@ -65,6 +65,16 @@ def test_the_peak_of_a_narrow_distribution_is_no_point_mass():
     assert not len(fit_number(Variable("x", "number", step=1), column, None, 5, 100).point_masses)
 
 
+def test_fills_do_not_cross_the_space_between_two_clusters():
+    row = np.arange(60)
+    table = pd.DataFrame(
+        {"tall": row % 2 == 1, "cm": np.where(row % 5, 160 + row % 2 * 15 + row * 7 % 31 / 10, np.nan)}
+    )
+    model = MissDiff(effort=0.02, impute_only=True, random_state=0).fit(table)
+    filled = model.impute(pd.DataFrame({"tall": [False, True] * 500, "cm": np.nan}), random_state=0)
+    assert ((filled.cm > 169) != filled.tall).mean() < 0.01
+
+
 def test_a_smooth_column_gets_few_knots_and_an_empty_stretch_stays_empty():
     column = np.random.default_rng(0).gamma(3, size=5000)
     assert len(fit_number(Variable("x", "number"), column, None, 5, 100).knots) < 30

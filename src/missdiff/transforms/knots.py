@@ -83,8 +83,10 @@ def with_detail(smooth: Floats, ranks: Floats, is_one_value: Flags, people: floa
     as observed, and the other segments' shares are shrunk towards the curve's, by James and Stein's rule.
     """
     normal = ndtri(ranks)
-    stretch = np.unique(np.floor(normal[:-1] / STRETCH), return_inverse=True)[1]
     density, rise, observed = np.exp(-(midpoints(normal) ** 2) / 2), np.diff(smooth), np.diff(ranks)
+    # A wide segment is a stretch by itself. Closing the space between two clusters would let draws cross it.
+    is_wide, changes = (rise > STRETCH) & ~is_one_value, np.diff(np.floor(normal[:-1] / STRETCH)) > 0
+    stretch = np.append(0, (changes | is_wide[1:] | is_wide[:-1]).cumsum())
 
     def scaled(parts: Floats, like: Floats) -> Floats:
         factor = np.bincount(stretch, like) / np.bincount(stretch, parts).clip(1e-300)
