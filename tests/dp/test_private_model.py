@@ -166,6 +166,11 @@ def test_people_who_repeat_unnamed_are_refused(clinic, hasty, change, sign):
         fit(change(clinic[:2000]))
 
 
+def test_taking_each_row_for_a_person_is_told(hasty):
+    with pytest.warns(MissDiffWarning, match="Each row was taken for one person"):
+        fit(pd.DataFrame({"ill": np.arange(500) % 2 == 0}))
+
+
 def test_a_column_in_two_units_is_no_sign_of_people(clinic, hasty):
     assert stage(clinic.assign(inches=clinic.height / 2.54)).guarantee.group is None
 

@@ -14,7 +14,7 @@ from missdiff.dp.files import UNTYPED, read_table
 from missdiff.dp.guarantee import WEAK_EPSILON
 from missdiff.dp.ledger import FEWEST_HOLDERS
 from missdiff.dp.margins import LabelMargin
-from missdiff.dp.people import is_in_doubt, repeats_error
+from missdiff.dp.people import HOW_TO_SAY, is_in_doubt, repeats_error
 from missdiff.dp.stage import Release, release
 from missdiff.errors import MissDiffError
 from missdiff.fit import learn
@@ -65,7 +65,7 @@ def learn_privately(table: Any, settings: Settings, rng: np.random.Generator, pr
         rows=released.people,
         gaps=round(learned.gaps * released.people / learned.rows),
         real_rows=None,
-        notices=(*_notices(released), *learned.notices),
+        notices=(*_notices(released, settings), *learned.notices),
         guarantee=released.guarantee,
     )
 
@@ -165,7 +165,7 @@ def _without_sizes(container: Container) -> Container:
     return replace(container, fields=fields, dtype=container.dtype[:2] if is_text else container.dtype)
 
 
-def _notices(released: Release) -> list[str]:
+def _notices(released: Release, settings: Settings) -> list[str]:
     guarantee, notices = released.guarantee, []
     if guarantee.epsilon > WEAK_EPSILON:
         notices.append(f"An epsilon of {guarantee.epsilon:g} is a weak guarantee.")
@@ -174,6 +174,8 @@ def _notices(released: Release) -> list[str]:
             f"One random row of each person in {guarantee.group!r} was counted, so each synthetic row is one person. "
             "Rows in which that is empty were left out."
         )
+    elif settings.group is None:
+        notices.append(f"Each row was taken for one person. Anyone with several is protected less. {HOW_TO_SAY}")
     remedy = 'List the labels (--bounds "NAME=a,b,c"; in Python, bounds={"NAME": {"a", "b", "c"}}), or raise epsilon.'
     lost = [repr(c.plan.name) for c in released.columns if not c.margin and c.kind != c.plan.kind]
     if lost:
