@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from missdiff.linked.context import association
-from missdiff.linked.matching import keep_loyal, match, repair
-from missdiff.linked.rows import repeats
+from missdiff.linked.links import Link
+from missdiff.linked.matching import assign, keep_loyal, match, repair
+from missdiff.linked.roles import People, Roles
+from missdiff.linked.rows import LinkedRows, repeats
 
 
 def test_each_parent_gets_its_share_of_the_rows_most_like_it():
@@ -31,8 +34,31 @@ def test_a_group_keeps_as_many_parents_as_its_variety_says():
     assert (loyal // 5 == groups).all()
 
 
+def test_a_few_labels_get_the_nearest_of_many_parents():
+    offered, rng = np.arange(100.0)[:, None], np.random.default_rng(0)
+    assert assign(np.array([[90.0], [5.0]]), offered, rng).tolist() == [90, 5]
+    assert sorted(assign(np.zeros((3, 1)), offered[:2], rng)) == [-1, 0, 1]
+
+
 def test_association_is_near_the_correlation():
     x, noise = np.random.default_rng(0).normal(size=(2, 5000))
     first, second, apart = (np.digitize(z, [-1, -0.4, 0, 0.4, 1]) for z in (x, 0.6 * x + 0.8 * noise, noise))
     assert association(first, second) == pytest.approx(0.6, abs=0.06)
     assert association(first, apart) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("child", "sizes", "owns"),
+    [
+        ("payments", [2000] * 3 + [10] * 300, True),
+        ("payments", [5] * 12, True),
+        ("payments", [200] * 12, False),
+        ("customers", [2000] * 3 + [10] * 300, False),
+        ("customers", [30] * 100, True),
+    ],
+)
+def test_which_parents_own_their_children(child, sizes, owns):
+    keys, link = np.arange(len(sizes)), Link(child, "of", "things", "id")
+    frames = {"things": pd.DataFrame({"id": keys}), child: pd.DataFrame({"of": np.repeat(keys, sizes)})}
+    roles = Roles.find(child, LinkedRows.of(frames, [link]), {"things": People("things", keys, False)}, (), None)
+    assert bool(roles.owner) == owns

@@ -15,7 +15,8 @@ from missdiff.schema.variable import Flags, Floats, Indices
 
 MOST_OF_THE_OWNER, MOST_OF_ANOTHER_PARENT = 12, 4
 MOST_ROWS, BINS, COMMON_LABELS = 20_000, 6, 15
-LEAST_ASSOCIATION = 0.1
+# Below it, a cell that was drawn for a similar parent is as good as one that is drawn again.
+LEAST_ASSOCIATION = 0.3
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ median of one value after another. So popularity is kept exactly, and no distanc
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from missdiff.linked.rows import repeats
 from missdiff.schema.variable import Flags, Floats, Indices
@@ -38,6 +40,18 @@ def match(wanted: Floats, offered: Floats, weights: Floats, rng: np.random.Gener
     order, parents = leaf_order(wanted, rng), np.empty(len(wanted), np.intp)
     parents[order] = slots[leaf_order(offered[slots], rng)]
     return parents, order
+
+
+def assign(wanted: Floats, offered: Floats, rng: np.random.Generator) -> Indices:
+    """For each of a few rows a parent of its own, or -1 if they run out, with the least total distance in ranks."""
+    ranks = pd.DataFrame(np.vstack([wanted, offered])).rank(pct=True).fillna(0.5).to_numpy()
+    distances = rng.random((len(wanted), len(offered))) * 1e-6
+    for column in ranks.T:
+        distances += np.abs(column[: len(wanted), None] - column[len(wanted) :])
+    parents = np.full(len(wanted), -1)
+    rows, chosen = linear_sum_assignment(distances)
+    parents[rows] = chosen
+    return parents
 
 
 def keep_loyal(parents: Indices, groups: Indices, variety: Floats, rng: np.random.Generator) -> Indices:

@@ -15,6 +15,7 @@ from missdiff.schema.variable import Floats, Indices
 
 # Parents such as countries, of which the largest few have much of the table, are labels and not owners.
 LARGEST_FEW, THEIR_LARGEST_SHARE = 5, 0.25
+FEWEST_OWNERS, MANY_ROWS = 8, 20
 MOST_LOOKUP_ROWS, MOST_LABELS = 50, 200
 LOYAL_SHARE_OF_PAIRS = 0.9
 LONGEST_UNIQUE_COMBINATION = 3
@@ -131,7 +132,8 @@ class Roles:
                     "Name another group."
                 )
         for at, role in enumerate(roles):
-            is_lookup = role.link.parent in public or (role.parents <= MOST_LOOKUP_ROWS and not role.single)
+            used = np.unique(role.free(rows))
+            is_lookup = role.link.parent in public or (len(used[used >= 0]) <= MOST_LOOKUP_ROWS and not role.single)
             roles[at] = replace(role, owns=role is owner, is_lookup=is_lookup and role is not owner)
         free = {role.link: role.free(rows) for role in roles if role.free_rows}
         return cls(tuple(roles), _unique_combinations(free), _unequal_pairs(free))
@@ -197,8 +199,11 @@ def _find_owner(candidates: list[Role], rows: LinkedRows, people: Mapping[str, P
         sizes = np.sort(np.bincount(parents[parents >= 0]))
         is_personal = people[role.link.parent].are_named or names_people(role.link.column)
         is_spread = sizes[-LARGEST_FEW:].sum() <= THEIR_LARGEST_SHARE * sizes.sum()
-        if is_spread or role.single or (is_personal and not is_people):
-            merits[role] = is_personal, np.count_nonzero(sizes)
+        count = np.count_nonzero(sizes)
+        # Unless the rows are themselves people, doubt counts for an owner, since rarity is then counted in owners.
+        may_be_people = count > MOST_LOOKUP_ROWS or (count >= FEWEST_OWNERS and sizes.sum() < MANY_ROWS * count)
+        if is_spread or role.single or ((is_personal or may_be_people) and not is_people):
+            merits[role] = is_personal, count
     return max(merits, key=merits.__getitem__, default=None)
 
 

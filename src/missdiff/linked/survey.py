@@ -13,7 +13,7 @@ from missdiff.groups.grouping import Grouping
 from missdiff.linked.context import Traits, choose_context
 from missdiff.linked.keys import fresh_keys, table_ranks
 from missdiff.linked.links import Link, about, parents_first
-from missdiff.linked.roles import People, Role, Roles, is_about_people
+from missdiff.linked.roles import MOST_LOOKUP_ROWS, People, Role, Roles, is_about_people
 from missdiff.linked.rows import LinkedRows, of_parents, with_own_codes
 from missdiff.linked.table import GROUP, Layout
 from missdiff.privacy.holders import Holders
@@ -99,8 +99,8 @@ class Survey:
         layout, settings, rows = self.layouts[name], self.settings[name], self.rows
         to_it = [role for other in self.layouts.values() for role in other.roles.links if role.link.parent == name]
         children = tuple(role for role in to_it if role.is_counted)
-        is_lookup = any(role.is_lookup for role in to_it) and not layout.roles.owner
-        is_fixed = is_lookup and not any(role.owns for role in to_it)
+        is_lookup = any(role.labels for role in to_it) and layout.rows <= MOST_LOOKUP_ROWS
+        is_fixed = is_lookup and not layout.roles.owner and not any(role.owns for role in to_it)
         self.layouts[name] = layout = replace(layout, children=children, has_fixed_size=is_fixed)
         if not layout.rows:
             self.traits[name] = Traits({}, {})

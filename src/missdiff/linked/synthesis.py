@@ -9,7 +9,7 @@ from missdiff.groups.state import GroupedState
 from missdiff.linked.context import Inherited
 from missdiff.linked.drawing import admissible, dependants, start_drawing
 from missdiff.linked.links import Link
-from missdiff.linked.matching import keep_loyal, match, repair
+from missdiff.linked.matching import assign, keep_loyal, match, repair
 from missdiff.linked.roles import Role
 from missdiff.linked.rows import LinkedRows, repeats, with_own_codes
 from missdiff.linked.table import LearnedTable, PublicTable, Table
@@ -159,8 +159,7 @@ class TableSampler:
         if role.link.parent in self.public:
             return np.append(role.labels, -1)[codes]
         typical = pd.DataFrame(wanted).groupby(codes).median().reindex(range(len(role.labels)))
-        parents, _ = match(typical.to_numpy(), offered, np.ones(len(offered)), self.rng)
-        return np.append(parents, -1)[codes]
+        return np.append(assign(typical.to_numpy(), offered, self.rng), -1)[codes]
 
     def _clashes(self, role: Role, parents: Indices) -> Flags:
         """The rows whose keys would together be what no real row's are. Links that are still open hold -1."""
