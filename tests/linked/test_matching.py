@@ -4,7 +4,7 @@ import pytest
 
 from missdiff.linked.context import association
 from missdiff.linked.links import Link
-from missdiff.linked.matching import assign, keep_loyal, match, repair
+from missdiff.linked.matching import assign, keep_loyal, match, raked, repair
 from missdiff.linked.roles import People, Roles
 from missdiff.linked.rows import LinkedRows, repeats
 
@@ -38,6 +38,12 @@ def test_a_few_labels_get_the_nearest_of_many_parents():
     offered, rng = np.arange(100.0)[:, None], np.random.default_rng(0)
     assert assign(np.array([[90.0], [5.0]]), offered, rng).tolist() == [90, 5]
     assert sorted(assign(np.zeros((3, 1)), offered[:2], rng)) == [-1, 0, 1]
+
+
+def test_slots_are_raked_to_what_the_rows_want():
+    kinds, wanted = np.array([[0.0], [0.0], [1.0], [1.0]]), np.repeat([[0.0], [1.0]], 50, axis=0)
+    weights = raked(np.array([3.0, 0, 2, 4]), wanted, kinds)
+    assert weights / weights.sum() == pytest.approx([1 / 2, 0, 1 / 6, 1 / 3])
 
 
 def test_association_is_near_the_correlation():

@@ -41,10 +41,13 @@ def test_the_number_of_children_depends_on_the_parent(fake):
     assert fake["items"].order.nunique() == len(fake["orders"])
 
 
-def test_a_one_to_one_link_stays_so(fake):
+def test_a_one_to_one_link_stays_so(shop, fake):
     assert fake["cards"].customer.is_unique
-    has_card = fake["customers"].id.isin(fake["cards"].customer).groupby(fake["customers"].segment).mean()
-    assert has_card.to_dict() == pytest.approx({"home": 0.2, "trade": 0.8}, abs=0.12)
+    real, drawn = (
+        tables["customers"].id.isin(tables["cards"].customer).groupby(tables["customers"].segment).mean().to_dict()
+        for tables in (shop, fake)
+    )
+    assert drawn == pytest.approx(real, abs=0.12)
 
 
 def test_children_depend_on_parents_and_grandparents(fake):

@@ -1,7 +1,7 @@
 """Gives rows that were drawn with a few of a parent's values the synthetic parents that are most like those.
 
 Each parent has as many *slots* as it is to have children. Rows and slots are halved together, again and again, at the
-median of one value after another. So popularity is kept exactly, and no distances between all pairs are needed.
+median of one value after another. So popularity is kept, and no distances between all pairs are needed.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from missdiff.linked.rows import repeats
 from missdiff.schema.variable import Flags, Floats, Indices
 
 SWAPS, REDRAWS = 20, 200
+RAKED_CLASSES, RAKING_ROUNDS, LARGEST_FACTOR = 5, 4, 2
 
 
 def slots_for(weights: Floats, rows: int, rng: np.random.Generator) -> Indices:
@@ -21,7 +22,26 @@ def slots_for(weights: Floats, rows: int, rng: np.random.Generator) -> Indices:
     order = rng.permutation(len(weights))
     ends = np.cumsum(weights[order] if weights.any() else np.ones(len(weights)))
     points = (np.arange(rows) + rng.random()) * ends[-1] / max(rows, 1)
-    return np.take(order, np.searchsorted(ends, points, side="right"), mode="clip")
+    slots: Indices = np.take(order, np.searchsorted(ends, points, side="right"), mode="clip")
+    return slots
+
+
+def raked(weights: Floats, wanted: Floats, offered: Floats) -> Floats:
+    """The weights, scaled until each class of each feature has about as many slots as rows that want it.
+
+    With few parents, chance may give tools far more slots than were asked for, and buyers of toys would fill them.
+    """
+    margins = []
+    for asked, own in zip(np.nan_to_num(wanted.T), np.nan_to_num(offered.T), strict=True):
+        cuts = np.unique(np.quantile(asked, np.arange(1, RAKED_CLASSES) / RAKED_CLASSES, method="lower"))
+        demand = np.bincount(np.searchsorted(cuts, asked), minlength=len(cuts) + 1) / len(asked)
+        margins.append((np.searchsorted(cuts, own), demand))
+    factors = np.ones(len(weights))
+    for classes, demand in margins * RAKING_ROUNDS:
+        supply = np.bincount(classes, weights * factors, len(demand)) / max(weights @ factors, 1e-9)
+        factors *= (demand / supply.clip(1e-9))[classes]
+        factors = factors.clip(1 / LARGEST_FACTOR, LARGEST_FACTOR)
+    return weights * factors
 
 
 def leaf_order(features: Floats, rng: np.random.Generator) -> Indices:

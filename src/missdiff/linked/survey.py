@@ -74,7 +74,9 @@ class Survey:
         name, rows, settings = layout.name, self.rows, self.settings[layout.name]
         roles = Roles.find(name, rows, self.people, rows.frames if name in self.public else self.public, settings.group)
         layout, people = replace(layout, roles=roles), roles.people(name, rows, self.people)
-        kinds = {column: kind for column, kind in (settings.columns or {}).items() if column in layout.own}
+        kinds: dict[Any, str] = {
+            column: kind for column, kind in (settings.columns or {}).items() if column in layout.own
+        }
         settings = replace(settings, columns=kinds)
         frame, codes = layout.joined(rows), np.arange(layout.rows)
         if name not in self.public:

@@ -9,7 +9,7 @@ from missdiff.groups.state import GroupedState
 from missdiff.linked.context import Inherited
 from missdiff.linked.drawing import admissible, dependants, start_drawing
 from missdiff.linked.links import Link
-from missdiff.linked.matching import assign, keep_loyal, match, repair
+from missdiff.linked.matching import assign, keep_loyal, match, raked, repair
 from missdiff.linked.roles import Role
 from missdiff.linked.rows import LinkedRows, repeats, with_own_codes
 from missdiff.linked.table import LearnedTable, PublicTable, Table
@@ -146,6 +146,8 @@ class TableSampler:
         rest = np.flatnonzero(linked & (parents < 0))
         if role.single and len(rest) > np.count_nonzero(weights):
             weights = weights + (len(rest) - weights.sum()) / max((weights == 0).sum(), 1) * (weights == 0)
+        if len(rest) and not role.single:
+            weights = raked(weights, wanted[rest], offered)
         parents[rest], alike = match(wanted[rest], offered, weights, rng)
         if role.loyal:
             parents[rest] = keep_loyal(parents[rest], groups[rest], self._drafted(role.variety_name, draft)[rest], rng)
