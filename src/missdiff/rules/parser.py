@@ -184,7 +184,8 @@ class _Parser:
         self.position = start
         if self.peek(1).text != ",":
             return None
-        columns, _ = self.columns(), self.end("make a date")
+        columns = self.columns()
+        self.end("make a date")
         rule = fit_month_length(self.schema, *reversed(columns)) if len(columns) in (2, 3) else None
         return rule or self.fail("it needs a year, a month and a day, in that order. The year may be left out.")
 
@@ -199,7 +200,7 @@ class _Parser:
                 self.fail(str(error))
         if not (clock := own_clocks(self.schema).get(date)) or self.variables[date].support:
             self.fail("it needs a column of many different dates.")
-        never = []
+        never: list[float] = []
         if self.accept_phrase("not in ("):
             while not never or self.accept(","):
                 never.append(self.number())

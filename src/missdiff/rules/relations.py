@@ -126,7 +126,7 @@ class Linear:
     def drawn_last(self, variables: Sequence[Variable]) -> int:
         """The member on the finest grid, which fits whatever the others are; of several, the total."""
         steps, up = np.abs(self.weights) * [variables[j].step for j in self.members], np.array(self.weights) > 0
-        return self.members[np.lexsort((~up, np.where(up, up.sum(), (~up).sum()), steps.round(12)))[0]]
+        return self.members[int(np.lexsort((~up, np.where(up, up.sum(), (~up).sum()), steps.round(12)))[0])]
 
     def solved_for(self, variable: int, values: Floats) -> Floats:
         """What the other members leave for this one; NaN where one of them is unknown."""

@@ -1,6 +1,6 @@
 """Finds the rules and gates of a table with missing values. A subsample proposes, and all rows verify."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from missdiff.privacy.rarity import is_blanked
 from missdiff.rules.discovery.auxiliaries import find_auxiliaries
@@ -32,7 +32,7 @@ def discover_rules(
     equations = [rule for rule in equations if not any({*rule.members} <= {*choice.members} for choice in choices)]
     columns = sorted(set(columns) - copies_in(equations))
     rules: list[Rule] = [*choices, *equations, *(rule for rule in date_parts if {*rule.members} <= {*columns})]
-    searches = (
+    searches: tuple[Callable[[], Iterable[Rule]], ...] = (
         lambda: find_inequalities(values, variables, columns, equations),
         lambda: find_bands(values, variables, columns, rules, schema.rare),
         lambda: find_month_lengths(values, schema, sorted(set(columns) - parts)),

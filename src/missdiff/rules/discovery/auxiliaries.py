@@ -165,7 +165,7 @@ def _scales(
 
 def _ranks(cells: Floats) -> Floats:
     """From -1/2 to 1/2, and 0 for a missing value."""
-    return np.nan_to_num(pd.DataFrame(cells).rank(pct=True).to_numpy() - 0.5)
+    return np.asarray(pd.DataFrame(cells).rank(pct=True).fillna(0.5) - 0.5)
 
 
 def fit_scales(values: Floats, schema: Schema, number: int, label: int) -> StandardScore:

@@ -90,7 +90,7 @@ class _Search:
         if len(members) < 2 or candidate in self.tried or any({*rule.members} <= {*members} for rule in exact):
             return
         self.tried.add(candidate)
-        rows = self.sample[np.ix_(np.flatnonzero(all_known(self.sample, candidate))[:FIT_ROWS], candidate)]
+        rows = self.sample[np.ix_(np.flatnonzero(all_known(self.sample, candidate))[:FIT_ROWS], np.array(candidate))]
         # Rows that repeat, such as those of zeros, would pass for a majority that keeps any equation.
         cells = rows[np.unique(rows @ np.sqrt(np.arange(2, len(members) + 2)), return_index=True)[1]]
         errors = np.zeros(len(cells))

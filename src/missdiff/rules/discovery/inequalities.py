@@ -97,7 +97,7 @@ def fit_distinct(values: Floats, schema: Schema, first: int, second: int) -> Dis
         axes.append(axis := Axis(j, tuple(own)))
         names.append(np.full(axis.size(schema.variables), np.nan, object))
         names[-1][1::2] = texts
-    return Distinct(*axes, names[0][:, None] != names[1])
+    return Distinct(axes[0], axes[1], names[0][:, None] != names[1])
 
 
 def _spelled(values: Floats, schema: Schema, j: int) -> tuple[list[float], list[float | str]]:

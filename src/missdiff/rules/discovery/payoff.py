@@ -24,7 +24,7 @@ def payoff(function: Auxiliary, values: Floats, variables: Variables) -> tuple[f
     """The gain in nats per row, and the number of different rows that show it."""
     inputs, last = list(function.inputs), function.inputs[0]
     rows = subsample(np.flatnonzero(all_known(values, inputs)), MOST_ROWS)
-    cells = values[np.ix_(rows, inputs)]
+    cells = values[np.ix_(rows, np.array(inputs))]
     # The networks already draw a point mass exactly.
     cells = cells[~np.isin(cells[:, 0], point_masses(cells[:, 0]))]
     if len(cells) < FEWEST_ROWS:

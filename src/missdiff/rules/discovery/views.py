@@ -65,7 +65,7 @@ def point_masses(column: Floats) -> Floats:
     distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
     least = np.maximum(POINT_MASS_EXCESS * beside, max(POINT_MASS_SHARE * counts.sum(), FEWEST_AT_A_POINT_MASS))
-    return distinct[counts >= least]
+    return np.asarray(distinct[counts >= least])
 
 
 def point_mass_views(values: Floats, variables: Sequence[Variable], columns: Sequence[int]) -> list[View]:

@@ -181,7 +181,7 @@ class IndicatorPropagator:
         if not flag.fixed:
             known = np.column_stack([domain.known for domain in inputs])
             impossible = impossible | self._by_position.broken(known, [domain.lattice.variable for domain in inputs])
-            flag.clamp(1.0 * (~np.isnan(known).any(axis=1) & ~impossible), 1.0 - impossible)
+            flag.clamp((~np.isnan(known).any(axis=1) & ~impossible).astype(float), (~impossible).astype(float))
         if (holds := np.where(flag.settled, flag.known, flag.hull()[0]) == 1).any():
             for domain, trial in zip(inputs, trials, strict=True):
                 domain.failed = domain.failed | (holds & trial.failed)
