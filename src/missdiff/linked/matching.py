@@ -38,7 +38,7 @@ def raked(weights: Floats, wanted: Floats, offered: Floats) -> Floats:
         margins.append((np.searchsorted(cuts, own), demand))
     factors = np.ones(len(weights))
     for classes, demand in margins * RAKING_ROUNDS:
-        supply = np.bincount(classes, weights * factors, len(demand)) / max(weights @ factors, 1e-9)
+        supply = np.bincount(classes, weights * factors, len(demand)) / max(float(weights @ factors), 1e-9)
         factors *= (demand / supply.clip(1e-9))[classes]
         factors = factors.clip(1 / LARGEST_FACTOR, LARGEST_FACTOR)
     return weights * factors
