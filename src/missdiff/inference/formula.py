@@ -185,7 +185,7 @@ class StatedModel:
 
         A sampler asks for many designs, and formulaic takes milliseconds over each factor.
         """
-        products, others, states = {}, [], self._terms.encoder_state
+        products, others, states = dict[int, list[str]](), [], self._terms.encoder_state
         for term, positions in self._terms.term_indices.items():
             names = [factor.expr for factor in term.factors if factor.expr != "1"]
             if all(name in self.formula.columns and states[name][0].value == "numerical" for name in names):
