@@ -206,7 +206,7 @@ def test_the_measurements_and_codes_of_one_patient_are_withheld():
     schema = Schema.infer(frame.assign(code=pd.Series([4329] * 6)), {"code": "category"})
     assert "432" not in saved(schema)
     values = np.array([[variable.support[0] for variable in schema.variables]])
-    assert np.isnan(schema.as_shown(values)).all()
+    assert np.isnan(schema.as_shown(values, np.random.default_rng(0))).all()
     assert schema.decode(values, RNG(0)).iloc[:, 1:].isna().all(axis=None)
 
 
