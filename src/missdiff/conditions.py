@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ FEWEST_PROPOSALS, PROPOSED_CELLS, PROPOSALS_PER_ROW = 4000, 4_000_000, 10
 FEWEST_ACCEPTED = 20
 SHARE_TOLERANCE = 0.011  # so that 0.33, 0.33 and 0.33 add up
 
-Complete: TypeAlias = Callable[[Floats], Floats]
+type Complete = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from missdiff.io.intervals import to_durations
 from missdiff.schema.headers import names_of
 from missdiff.schema.series import to_arrow
 
-Library: TypeAlias = Literal["pandas", "numpy", "arrow", "arrow batch", "polars"]
+type Library = Literal["pandas", "numpy", "arrow", "arrow batch", "polars"]
 # A reader gives its rows once, and would then pass for an empty table. They are kept for as long as it lives.
 _SPENT_READERS: weakref.WeakKeyDictionary[Any, pa.Table] = weakref.WeakKeyDictionary()
 
@@ -147,7 +147,7 @@ def _as_type(cells: pd.Series, arrow_type: pa.DataType | None) -> pa.Array:
         return pa.nulls(len(array), arrow_type)
     try:
         return array.cast(arrow_type)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         # Imputed values may not fit: fractions in a chunk of whole numbers, or anything in a column of nulls.
         return array
 

@@ -6,7 +6,7 @@ The switches come first, since the transforms depend on them and the sizes on th
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,6 @@ MOST_FACTORS = 32
 # What trains at once, within memory. EM holds a factors × factors matrix for each row and member.
 MOST_TRAINING_CELLS = 40_000_000
 EM_FLOATS_PER_MEMBER, MOST_EM_FLOATS = 1_200_000, 60_000_000
-
-Shape = TypeVar("Shape")
-MaskedShape = TypeVar("MaskedShape", Architecture, AutoregressiveShape)
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class ScoreShape:
 
 
 @dataclass(frozen=True)
-class NetworkPlan(Generic[Shape]):
+class NetworkPlan[Shape]:
     shape: Shape
     schedule: Schedule
     batch: int
@@ -211,7 +208,9 @@ def _score(table: _Table, effort: float) -> NetworkPlan[ScoreShape]:
     return NetworkPlan(ScoreShape(width, depth=2), schedule, batch)
 
 
-def _restrained(plan: NetworkPlan[MaskedShape], restraint: float) -> NetworkPlan[MaskedShape]:
+def _restrained[MaskedShape: (Architecture, AutoregressiveShape)](
+    plan: NetworkPlan[MaskedShape], restraint: float
+) -> NetworkPlan[MaskedShape]:
     """Fewer and smaller steps, and fewer Fourier features, against membership inference.
 
     Early stopping keeps the weights that predict best, and those still fit their training rows closely enough for a

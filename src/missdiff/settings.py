@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 METHODS = ("unmask", "score")
 
-Seed: TypeAlias = int | np.random.SeedSequence | np.random.Generator | np.random.RandomState | None
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Seed = int | np.random.SeedSequence | np.random.Generator | np.random.RandomState | None
+type Progress = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def impute(model: MissDiff, frame: "DataFrame", *, point: bool = False, random_s
         for numbered in _whole_groups(batches, key) if grouped else batches:
             rng, batch = _stream(seed, numbered.column(0)[0].as_py()), numbered.remove_column(0).rename_columns(names)
             filled = _unpack(packed).impute(batch, point=point, random_state=rng)
-            yield pa.record_batch(list(map(_in_type_of, batch.columns, filled.columns)), names=names)
+            yield pa.record_batch(list(map(_in_type_of, batch.columns, filled.columns, strict=True)), names=names)
 
     numbered = _numbered(frame)
     if grouped:

@@ -103,7 +103,7 @@ def _read_bounds(name: str, given: Any) -> tuple[list[str] | None, tuple[Any, An
             return sorted(set(as_texts(pd.Series(list(given), dtype=object)).dropna())), None
         try:
             low, high = map(_as_number, given)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return _read_bounds(name, set(given))
         if low < high:
             return None, (given[0], given[1])

@@ -1,7 +1,7 @@
 """Errors in columns and pairs, after the column shapes and pair trends of SDMetrics, and scores from boosted trees."""
 
 from itertools import combinations
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from missdiff.schema.variable import Flags, Floats, Indices
 
 _BINS = 10
-Metric: TypeAlias = Literal["auc", "accuracy", "r2"]
+type Metric = Literal["auc", "accuracy", "r2"]
 
 _FOLDS = 3
 _TREES = 150

@@ -284,7 +284,7 @@ def _in_longest_pauses(known: Floats, count: int, usual: float, span: tuple[floa
         return -(end - start if room is None else min(room, 1.5 * usual)), start, end
 
     ends = [*np.unique(known).tolist(), np.inf]
-    pauses, placed = [pause(ends[0], ends[0]), *map(pause, ends, ends[1:])], []
+    pauses, placed = [pause(ends[0], ends[0]), *map(pause, ends, ends[1:], strict=False)], []
     heapq.heapify(pauses)
     for _ in range(count):
         _, start, end = heapq.heappop(pauses)

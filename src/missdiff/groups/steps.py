@@ -132,4 +132,4 @@ class LaterRows(InSequence):
             return [Region.apart_from(expected), Region(expected, expected)]
         ends = expected + np.array([dynamics.step_lows, dynamics.step_highs])[..., None]
         ends = np.where((ends == expected) | (np.abs(ends) > 1e200), ends, snap(ends.clip(-1e200, 1e200), own.step))
-        return list(map(Region, *ends))
+        return list(map(Region, *ends, strict=True))

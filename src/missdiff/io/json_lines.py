@@ -73,7 +73,7 @@ def _read(path: Path, encoding: str) -> Spool:
                 continue
             try:
                 record = _parse(line)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 record = None
             if not isinstance(record, dict):
                 raise MissDiffError(

@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 from missdiff.errors import MissDiffError
 
@@ -36,7 +35,7 @@ class Server:
         return self.shown
 
 
-Place: TypeAlias = Path | Server
+type Place = Path | Server
 
 
 def locate(given: "str | os.PathLike[str] | Server", dash: Path = STDIN) -> Place:

@@ -4,7 +4,6 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -13,7 +12,7 @@ from missdiff.io.source import ReadOptions
 from missdiff.io.typed import TypedSource
 
 # Raises ArrowInvalid if a cell would not survive it.
-Conversion: TypeAlias = Callable[[pa.Array], pa.Array]
+type Conversion = Callable[[pa.Array], pa.Array]
 
 _BYTES_IN_MEMORY = 1 << 23
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)

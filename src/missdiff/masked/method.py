@@ -137,7 +137,7 @@ class MaskedDiffusion:
             if autoregressive and trailing.any():
                 if (missing & ~trailing).any():
                     drawn = np.where(missing, filled.cpu().numpy(), np.nan)
-                    cells = Cells(*map(torch.add, cells, cells_of(decoder.transforms, drawn, self.device)))
+                    cells = Cells(*map(torch.add, cells, cells_of(decoder.transforms, drawn, self.device), strict=True))
                 in_order(autoregressive, cells, filled, trailing)
             result[:, rows] = filled.cpu().numpy()
 

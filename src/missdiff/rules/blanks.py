@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from missdiff.schema.table import Schema
 from missdiff.schema.variable import Floats, Variable
 from missdiff.wording import choose_from
 
-NotApplicable: TypeAlias = bool | Sequence[str] | Mapping[str, bool]
+type NotApplicable = bool | Sequence[str] | Mapping[str, bool]
 
 # The shares of blanks above which a variable may be a tick box (with a further sign of one, and without), ...
 LIKELY_BOX_SHARE, BOX_SHARE = 0.1, 0.25

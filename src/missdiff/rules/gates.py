@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from missdiff.rules.relations import Axis, Condition, Pairing, all_known
 from missdiff.schema.variable import Flags, Floats, Variable
 
-Use: TypeAlias = Literal["train", "impute", "sample"]
+type Use = Literal["train", "impute", "sample"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """One column of a schema: the guess at its kind, and what is then learned about it."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from missdiff.schema.scales import Scale
 from missdiff.schema.selections import MULTI_SELECT, Selections
 from missdiff.schema.variable import Floats
 
-ColumnEncoder: TypeAlias = Labels | Quantity | Censored | Selections | Placeholders
+type ColumnEncoder = Labels | Quantity | Censored | Selections | Placeholders
 DECLARED = "as declared"
 
 

@@ -5,14 +5,14 @@ value is its code, from 0. A number's value is the number, and a date's is a cou
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Flags: TypeAlias = NDArray[np.bool_]
-Indices: TypeAlias = NDArray[np.intp]
+type Floats = NDArray[np.float64]
+type Flags = NDArray[np.bool_]
+type Indices = NDArray[np.intp]
 # For each censored variable, each row's lowest and highest value, (2, rows), which are NaN where it is not censored.
 type Bounds = dict[int, Floats]
 

@@ -78,7 +78,7 @@ class ScoreObjective:
         pool, size = self.split.training, self.batch_size
         rows = pool[0, self.split.batches(pool, steps, size).flatten()]
         for together in map(self._batch, rows.split(size * batch_factor(pool.device))):
-            yield from map(NoisyBatch, *(part.split(size, -1) for part in together))
+            yield from map(NoisyBatch, *(part.split(size, -1) for part in together), strict=True)
 
     def backpropagate(self, network: ScoreNetwork, batch: Sequence[Tensor]) -> None:
         torch.autograd.backward(self.loss(network, NoisyBatch(*batch)).sum())

@@ -112,7 +112,7 @@ class Score:
             )
             numbers, blocks = self.space.split(x)
             points = self._distributions(Denoised(numbers, torch.full_like(numbers, 1e-6), blocks))
-            drawn = list(map(_with_room_to_move, points, self.space.layout.parts))
+            drawn = list(map(_with_room_to_move, points, self.space.layout.parts, strict=True))
             filled[rows] = decoder.complete(filled[rows], range(len(drawn)), drawn.__getitem__, self.device, generator)
         return filled
 

@@ -1,7 +1,6 @@
 """From predictive distributions to values that keep the rules."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -15,9 +14,9 @@ from missdiff.transforms.lookup import per_row
 from missdiff.transforms.numeric import Interval
 from missdiff.transforms.table import Transform
 
-Rows: TypeAlias = Tensor | slice
+type Rows = Tensor | slice
 # A delta adjustment: for some variables, what is added to the log-odds of each class.
-Shifts: TypeAlias = Mapping[int, Floats]
+type Shifts = Mapping[int, Floats]
 
 
 class Decoder:

@@ -1,7 +1,6 @@
 """Fits the transform of each variable of a table."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from missdiff.transforms.contrasts import encode_column, with_contrasts
 from missdiff.transforms.marginal import fit_number
 from missdiff.transforms.numeric import NumericTransform
 
-Transform: TypeAlias = CategoricalTransform | NumericTransform
+type Transform = CategoricalTransform | NumericTransform
 
 POINT_MASSES_PER_TABLE, MOST_POINT_MASSES = 600, 100
 PROFILE_FEATURES = 200

@@ -132,5 +132,5 @@ def _fit_if_possible(
     """That the synthetic rows do not allow the analysis is a finding, and no reason to lose the report."""
     try:
         return _fit(stated, values, clusters)
-    except (MissDiffError, np.linalg.LinAlgError):
+    except MissDiffError, np.linalg.LinAlgError:
         return {}, 0, 1

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from missdiff.evaluation.report.original import RuleCheck
 
-Status: TypeAlias = Literal["problem", "caution", "not measured", "good", "note"]
+type Status = Literal["problem", "caution", "not measured", "good", "note"]
 
 _WORST_FIRST: tuple[Status, ...] = ("problem", "caution", "not measured", "good", "note")
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +58,7 @@ class CellTrial:
 
 
 # Learns a table, and gives the draws and any best guesses for its flagged rows.
-Imputer: TypeAlias = Callable[
+type Imputer = Callable[
     [OriginalTable, pd.DataFrame, Flags, np.random.Generator], tuple[list[pd.DataFrame], pd.DataFrame | None]
 ]
 

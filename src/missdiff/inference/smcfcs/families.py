@@ -142,7 +142,7 @@ class Matching(Normal):
             end = np.minimum(np.searchsorted(predictions, wanted + 1e-9) + reach, len(values))
             return values[rng.integers(first, end, (DONORS, len(wanted)))]
 
-        return _empirical(self.transform, np.stack(list(map(matches, predictor[:, 0], *fitted.nuisance))))
+        return _empirical(self.transform, np.stack(list(map(matches, predictor[:, 0], *fitted.nuisance, strict=True))))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from missdiff.schema.cells.cell_types import WORDS_FOR_A_GAP, CellType, classify
 from missdiff.schema.table import MOST_COLUMNS
 from missdiff.schema.variable import Flags
 
-Row: TypeAlias = Sequence[str]
+type Row = Sequence[str]
 HEAD_ROWS = 200
 _MOST_TITLE_ROWS, _MOST_HEADER_ROWS = 20, 4
 _PLAIN_ANSWERS = ("Response", "Open-Ended Response")

@@ -73,7 +73,7 @@ def lookup_or_bands(
     tight |= (around[:, 0] == around[:, 1]) | (around[:, 2] == around[:, 3])
     if (np.mean(tight) < 0.75 and threshold > -np.inf) or min(edges[0], len(ranked) - edges[-1]) < rare:
         return None
-    cuts = np.array(list(map(roundest, highs[:-1], lows[1:])))
+    cuts = np.array(list(map(roundest, highs[:-1], lows[1:], strict=True)))
     axis = Axis(number, tuple(np.unique(cuts).tolist()))
     starts = axis.classify(cuts, variables) + (cuts == highs[:-1])
     rule = _pairing(key, axis, seen, np.append(0, starts), np.append(starts, axis.size(variables)) - 1, variables)

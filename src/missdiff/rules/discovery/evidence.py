@@ -4,14 +4,11 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from missdiff.schema.variable import Floats, Indices
-
-_Cell = TypeVar("_Cell", bound=np.generic)
 
 # Evidence is in nats: -log of the probability that unrelated columns would keep the rule in every observed row.
 FALSE_ALARM_RATE = 1e-3
@@ -28,7 +25,7 @@ def in_time[T](items: Iterable[T], deadline: float | None) -> Iterator[T]:
     return takewhile(lambda _: deadline is None or time.perf_counter() < deadline, items)
 
 
-def subsample(values: NDArray[_Cell], rows: int) -> NDArray[_Cell]:
+def subsample[Cell: np.generic](values: NDArray[Cell], rows: int) -> NDArray[Cell]:
     """At most so many rows, the same on every run, in an order that owes nothing to the table's."""
     return values[np.random.default_rng(0).permutation(len(values))[:rows]]
 

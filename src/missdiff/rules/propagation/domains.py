@@ -7,7 +7,6 @@ them, so that a variable which no known cell has reached costs next to nothing.
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from missdiff.rules.derived import ROUNDING, DatePart
 from missdiff.rules.relations import Linear, Pairing, Rule, spacing
 from missdiff.schema.variable import Flags, Floats, Variable
 
-Bits: TypeAlias = NDArray[np.uint32]
+type Bits = NDArray[np.uint32]
 WORD = 32
 
 

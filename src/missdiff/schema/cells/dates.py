@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from missdiff.errors import MissDiffError
 from missdiff.schema.cells.texts import Texts, commonest, distinct, factorize, match, stray_error, with_gaps
 
-Datetimes: TypeAlias = NDArray[np.datetime64]
+type Datetimes = NDArray[np.datetime64]
 
 ELAPSED = r"(?P<sign>-?)(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:[.,]\d{1,6})?)"
 _LAST_SHORT_YEAR = 2040

@@ -6,7 +6,7 @@ share one pool of cells, which is searched once for each pattern.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from missdiff.errors import MissDiffError
 from missdiff.schema.variable import Flags, Indices
 
-Texts: TypeAlias = Any  # a pandas Series, an Arrow array, a NumPy array or a list, of strings and nulls
+type Texts = Any  # a pandas Series, an Arrow array, a NumPy array or a list, of strings and nulls
 _POOL_CELLS = 250_000
-_Item = TypeVar("_Item")
 
 
 def as_arrow(texts: Texts) -> pa.Array:
@@ -135,7 +134,7 @@ class Distinct:
         return self.pool.take(self.positions)
 
 
-def in_groups(columns: Sequence[_Item], rows: int) -> Iterator[Sequence[_Item]]:
+def in_groups[Item](columns: Sequence[Item], rows: int) -> Iterator[Sequence[Item]]:
     """Columns of so many rows, in groups that are worth one call."""
     size = max(_POOL_CELLS // max(rows, 1), 1)
     return (columns[start : start + size] for start in range(0, len(columns), size))
