@@ -19,6 +19,8 @@ from missdiff.wording import choose_from
 MOST_STRATA = 20
 FEWEST_OBSERVED_IN_A_STRATUM = 5
 FEWEST_CENTRES = 3
+# With fewer, the variance between centres is mostly its prior (Gelman 2006), too high a price for a mere guess.
+FEWEST_UNNAMED_CENTRES = 5
 
 
 def find_study(frame: pd.DataFrame, schema: Schema, settings: Settings, by_name: Hashable) -> Study | None:
@@ -90,7 +92,7 @@ def find_centres(schema: Schema, structure: Structure, values: Floats, settings:
         is_lifted = any(gate is other for other in structure.lifted)
         if is_named and is_lifted and having > 1:
             return variable.name
-        is_likely = is_named or (is_lifted and variable.kind == "category")
+        is_likely = is_named or (is_lifted and variable.kind == "category" and having >= FEWEST_UNNAMED_CENTRES)
         if is_likely and having >= max(FEWEST_CENTRES, len(variable.support) / 2):
             return variable.name
     return None
