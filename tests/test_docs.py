@@ -75,7 +75,8 @@ def test_the_biostatistician_s_tutorial_removes_the_false_effect():
     complete_cases, pooled = found["complete_cases"], found["pooled"]
     assert (complete_cases.nobs, round(complete_cases.params["age"], 1)) == (201, -1.3)
     assert pooled.ci_low["age"] < 0 < pooled.ci_high["age"]
-    assert -10 < found["tipping"].delta < 0
+    assert pooled.estimate["bp"] == pytest.approx(found["analysis"](found["full"]).params["bp"], abs=0.25)
+    assert found["tipping"].delta == pytest.approx(-12, abs=3)
 
 
 def test_the_engineer_s_tutorial_beats_the_mean():
