@@ -87,6 +87,16 @@ def test_a_centres_effect_is_not_taken_for_that_of_a_column_that_it_lacks(rng, o
     assert averaged(lambda t: np.polyfit(t.x, t.y, 1)[0], first) == pytest.approx(1, abs=0.15)
 
 
+def test_the_means_of_a_few_large_groups_are_not_shrunk(rng):
+    clinic, lost = np.arange(6).repeat(100), np.arange(600) % 10 > 2
+    y = pd.Series(rng.normal(size=600))
+    y += 0.6 * (clinic == 3) - y.mask(lost).groupby(clinic).transform("mean")
+    table = pd.DataFrame({"clinic": clinic, "y": y.mask(lost)})
+    copies = multiple_impute(table, 200, group="clinic", not_applicable=False, random_state=0)
+    assert averaged(lambda t: t.y[clinic == 3].mean(), copies) == pytest.approx(0.6, abs=0.04)
+    assert "a fixed effect for each cluster" in copies.methods_text()
+
+
 def test_a_marker_of_one_site_of_tumour_stays_blank_at_the_others(rng):
     site = rng.choice(["lung", "breast", "colon", "skin", "prostate"], 400)
     table = pd.DataFrame({"site": site, "age": rng.normal(60, 9, 400), "psa": rng.lognormal(size=400)})

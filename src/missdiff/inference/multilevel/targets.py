@@ -27,6 +27,7 @@ MOST_PREDICTORS = 40
 ROWS_PER_PREDICTOR, ROWS_PER_REMOTE_PREDICTOR = 3, 12
 FEWEST_ROWS_AT_A_VISIT = 20
 MOST_RANDOM_CURVES = 3
+MOST_FIXED_GROUPS, FEWEST_ROWS_IN_A_FIXED_GROUP = 9, 25
 # Where there is no room for every predictor, these are added to their correlations with the target to rank them.
 REQUIRED, NEAR, FAR, REMOTE = 9.0, 0.3, 0.1, 0.0
 
@@ -104,9 +105,24 @@ class Specifier:
         self.trends = [products_with(self.mains[j], curves) for j in study.constant if j in self.mains and len(curves)]
         self.outcomes = [stated] if stated else self._search(curves)
         extra = (block for outcome in self.outcomes for block in (*outcome.terms, *outcome.slopes))
-        blocks = dict.fromkeys([self.curves, *self.mains.values(), *self.trends, *extra])
+        self.fixed_effects = self._fixed_effects()
+        blocks = dict.fromkeys([self.curves, *self.mains.values(), *self.trends, *self.fixed_effects, *extra])
         self.features = FeatureSet(list(blocks), layout, arranged, inapplicable)
         self._state = State(self.features, arranged[:, None])
+
+    def _fixed_effects(self) -> list[Block]:
+        """Indicators of a few large groups, whose contrasts a random intercept would shrink.
+
+        They would leave nothing for a group's own variable, such as a cluster's arm, to explain.
+        """
+        layout = self.layout
+        if layout.starts is None or layout.time is not None or self._by_level()[0]:
+            return []
+        seen = np.add.reduceat(self.observed[self.incomplete()], layout.starts, 1, dtype=int)
+        if not 1 < len(layout.starts) <= MOST_FIXED_GROUPS or (seen < FEWEST_ROWS_IN_A_FIXED_GROUP).any():
+            return []
+        indicators = np.eye(len(layout.starts))[1:, layout.group_of]
+        return [fixed_block(indicators - indicators.mean(1, keepdims=True))]
 
     def _search(self, curves: Floats) -> list[Outcome]:
         firsts = {j: block(self.start.__getitem__)[:1] for j, block in self.mains.items() if j not in self.flags}
@@ -126,6 +142,9 @@ class Specifier:
 
     def has_random_curve(self, target: Target) -> bool:
         return target.random is not None and bool(np.isin(target.random[:, 0], self.features.places[self.curves]).any())
+
+    def has_fixed_effects(self, target: Target) -> bool:
+        return any(np.isin(target.predictors[:, 0], self.features.places[block]).any() for block in self.fixed_effects)
 
     def incomplete(self) -> list[int]:
         """In the order of drawing. A scheduled visit that has no row is imputed too, for the sake of the others."""
@@ -257,6 +276,10 @@ class Specifier:
         ]
         seen = np.add.reduceat(self.observed[variable], layout.starts, dtype=int)
         is_normal = (family or self._family(variable, rows)).likelihoods[-1] == "normal"
+        if self.fixed_effects and is_normal:
+            candidates = self._pairs(self.fixed_effects, [OWN], REQUIRED) + candidates
+            if not slopes:
+                return self._target(variable, rows, candidates, None, above, family)
         # A group's curve needs more rows than it has coefficients, in a good share of the groups.
         bends = min(int(np.quantile(seen, 0.75)) - 2, MOST_RANDOM_CURVES if is_normal else 1, len(seen) // 10)
         random = self._independent([*curves[: max(bends, 0)], *slopes], rows)

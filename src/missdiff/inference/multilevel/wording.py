@@ -51,6 +51,10 @@ def account_of(study: Study, sampler: Sampler, structure: Structure) -> Account:
             (target.variable for target in mixed),
         ),
         sentence(
+            "The regressions for {} had a fixed effect for each cluster",
+            (t.variable for s in sampler.strata for t in s.targets if s.specifier.has_fixed_effects(t)),
+        ),
+        sentence(
             f"Those for {{}} also had random slopes in {time}",
             (t.variable for s in sampler.strata for t in s.targets if t in mixed and s.specifier.has_random_curve(t)),
         ),
