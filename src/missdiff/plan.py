@@ -203,8 +203,10 @@ def _ensemble(table: _Table, effort: float, members: int) -> NetworkPlan[Archite
 
 def _score(table: _Table, effort: float) -> NetworkPlan[ScoreShape]:
     width, batch, steps = (64, 256, 500) if table.rows < 5000 else (128, 512, 700)
-    # Most of this loss is noise that no network removes, so a round without progress says little.
-    schedule = Schedule(_steps(steps, effort), learning_rate=5e-3, weight_decay=0.05, patience=5)
+    # Most of this loss is noise that no network removes, so a round without progress says little. Early weights
+    # often score as well as the last, but draw weaker relations, so a slight rise is let pass, except in a small table.
+    tolerance = table.by_rows(0.0, 0.04, 0.04)
+    schedule = Schedule(_steps(steps, effort), learning_rate=5e-3, weight_decay=0.05, patience=5, tolerance=tolerance)
     return NetworkPlan(ScoreShape(width, depth=2), schedule, batch)
 
 
