@@ -218,7 +218,7 @@ def _restrained[MaskedShape: (Architecture, AutoregressiveShape)](
     Early stopping keeps the weights that predict best, and those still fit their training rows closely enough for a
     nearest-neighbour test to tell who was in a table of few people.
     """
-    steps, rate = _steps(plan.schedule.steps, 1 - 0.7 * restraint), plan.schedule.learning_rate * (1 - 0.8 * restraint)
+    steps, rate = _steps(plan.schedule.steps, 1 - 0.7 * restraint), plan.schedule.learning_rate * (1 - 0.9 * restraint)
     shape = replace(plan.shape, frequencies=round(restraint + (1 - restraint) * plan.shape.frequencies))
     return NetworkPlan(shape, replace(plan.schedule, steps=steps, learning_rate=rate), plan.batch)
 
