@@ -6,8 +6,6 @@ import pytest
 import torch
 
 from missdiff import MissDiff, multiple_impute
-from missdiff.nn import training
-from missdiff.nn.soap import _orthonormalised
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -46,25 +44,6 @@ def test_multiple_imputation_keeps_an_interaction(table):
         assert residual_sd(copy) == pytest.approx(0.3, abs=0.06)
 
 
-@pytest.mark.parametrize("method", ["unmask", "score"])
-def test_a_replayed_step_is_the_step_itself(table, monkeypatch, method):
-    def guesses():
-        model = MissDiff(method, device="cuda", effort=0.05, random_state=0).fit(table[["x", "z", "y"]])
-        return model.impute(table[["x", "z", "y"]], point=True)
-
-    replayed = guesses()
-    monkeypatch.setattr(training, "CudaGraph", lambda function, example: function)
-    pd.testing.assert_frame_equal(replayed, guesses(), atol=0.02)
-
-
 def test_a_seed_fixes_the_result(table):
     models = (MissDiff(device="cuda", effort=0.3, random_state=0).fit(table) for _ in range(2))
     pd.testing.assert_frame_equal(*(model.sample(500, random_state=0) for model in models), check_exact=True)
-
-
-def test_nearly_parallel_columns_are_orthonormalised():
-    columns = torch.randn(5, 32, 1, device="cuda") + 1e-4 * torch.randn(5, 32, 32, device="cuda").tril()
-    columns += 1e-3 * torch.eye(32, device="cuda")
-    basis = _orthonormalised(columns).float()
-    torch.testing.assert_close(basis.mT @ basis, torch.eye(32, device="cuda").expand(5, -1, -1), atol=1e-3, rtol=0)
-    assert (basis.mT @ columns).tril(-1).abs().max() < 1e-4

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from missdiff import MissDiff, multiple_impute
 from missdiff.nn import training
+from missdiff.nn.layout import sum_by_owner
 
 GPU = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
@@ -93,7 +94,6 @@ class PretendedGpu(TorchFunctionMode):
 def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "Generator", Generator)
-    monkeypatch.setattr(training, "CudaGraph", lambda function, example: function)
     with PretendedGpu() as mode:
         yield mode
 
@@ -129,6 +129,13 @@ def test_the_pretended_gpu_keeps_the_rules(gpu):
     for mistake in (there.numpy, lambda: there + torch.ones(3), lambda: torch.ones(3)[there.long()]):
         with pytest.raises(AssertionError):
             mistake()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_each_device_sums_entries_by_their_owner(gpu, device):
+    values = torch.tensor([[[1.0, 2.0], [10.0, 20.0], [100.0, 200.0]]], device=device)
+    sums = sum_by_owner(values, torch.tensor([2, 0, 2], device=device), 3)
+    assert sums.tolist() == [[[10, 20], [0, 0], [101, 202]]]
 
 
 @pytest.mark.parametrize(("method", "effort"), [("unmask", 0.15), ("score", 0.01)])

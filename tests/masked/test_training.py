@@ -95,8 +95,7 @@ def test_the_optimizer_finds_each_member_s_least_squares_solution(longest_rotate
     optimizer = Soap([weight], 0, longest_rotated_side)
     for step in range(200):
         (inputs @ weight - targets).square().mean().backward()
-        optimizer.find_direction()
-        optimizer.move(0.02 * (1 - step / 200))
+        optimizer.step(0.02 * (1 - step / 200))
     torch.testing.assert_close(weight, torch.linalg.pinv(inputs) @ targets, atol=0.002, rtol=0)
 
 
@@ -133,9 +132,9 @@ def test_training_stops_on_the_held_out_loss_and_keeps_the_best_weights(weight):
 
 
 def test_a_deadline_shortens_the_schedule_and_still_ends_it(weight, monkeypatch):
-    clock, rates, step = itertools.count(), [], Soap.move
+    clock, rates, step = itertools.count(), [], Soap.step
     monkeypatch.setattr(training, "time", type("Clock", (), {"perf_counter": staticmethod(lambda: next(clock))}))
-    monkeypatch.setattr(Soap, "move", lambda self, rate: (rates.append(rate), step(self, rate)))
+    monkeypatch.setattr(Soap, "step", lambda self, rate: (rates.append(rate), step(self, rate)))
     steps = train(weight, Pull(best=1), Schedule(10_000, learning_rate=0.001, weight_decay=0), Monitor(deadline=400))
     assert 100 < steps < 400
     assert max(rates) == 0.001

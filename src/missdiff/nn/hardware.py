@@ -1,15 +1,10 @@
 """Which device to use, and at what precision."""
 
-import threading
-from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
-from torch import Tensor
 
 from missdiff.errors import MissDiffError
-
-_RECORDING = threading.Lock()  # PyTorch records one graph at a time
 
 
 def choose_device(device: str | torch.device) -> torch.device:
@@ -44,27 +39,3 @@ def padded_rows(rows: int) -> int:
     """The next of four sizes per doubling. In bfloat16, oneDNN keeps a kernel for each shape that it meets."""
     unit = 1 << max(rows.bit_length() - 3, 0)
     return -(-rows // unit) * unit
-
-
-class CudaGraph:
-    """A function's kernels, recorded once. A step is hundreds of tiny ones, and launching them takes most of its time.
-
-    A replay reads and writes the same memory as the recording, so the function's state must be changed in place.
-    """
-
-    def __init__(self, function: Callable[[Sequence[Tensor]], None], example: Sequence[Tensor]) -> None:
-        self.inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
-        self.graph, device = torch.cuda.CUDAGraph(), example[0].device
-        recording = torch.cuda.graph(self.graph, stream=_recording_stream(device), capture_error_mode="thread_local")
-        with _RECORDING, torch.cuda.device(device), recording:
-            function(self.inputs)
-
-    def __call__(self, inputs: Sequence[Tensor]) -> None:
-        torch._foreach_copy_(self.inputs, list(inputs))
-        self.graph.replay()
-
-
-@cache
-def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each device, since cuBLAS keeps a workspace for every stream that it meets."""
-    return torch.cuda.Stream(device)

@@ -4,7 +4,6 @@ The networks are small, so rotating a gradient costs a fraction of a step, and f
 """
 
 from collections.abc import Iterable
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -32,7 +31,6 @@ class _Stack:
         self.scatter = {side: self.first.new_zeros(len(self.first), shape[side], shape[side]) for side in sides}
         self.basis: dict[int, Tensor] = {}
         self.rounded_basis: dict[int, Tensor] = {}  # in the precision of products
-        self.gradient, self.directions = self.first, parameters[:0]  # of the latest step
 
     def take_gradients(self) -> Tensor:
         """(members, entries)"""
@@ -47,8 +45,8 @@ class _Stack:
             matrix = matrix.bmm(basis) if side == -1 else basis.mT.bmm(matrix)
         return matrix.float()
 
-    def accumulate(self) -> None:
-        gradient = self.gradient.to(product_dtype(self.gradient.device))
+    def accumulate(self, gradient: Tensor) -> None:
+        gradient = gradient.to(product_dtype(gradient.device))
         for side, scatter in self.scatter.items():
             scatter.lerp_(
                 (gradient.mT.bmm(gradient) if side == -1 else gradient.bmm(gradient.mT)).float(), SCATTER_RATE
@@ -68,30 +66,19 @@ class _Stack:
             moved = scatter @ self.basis[side]
             order = (moved * self.basis[side]).sum(-2, keepdim=True).argsort(-1, descending=True)
             self.second.copy_(self.second.gather(side, (order if side == -1 else order.mT).expand_as(first)))
-            self.basis[side].copy_(_orthonormalised(moved.gather(-1, order.expand_as(moved))))
+            self.basis[side].copy_(torch.linalg.qr(moved.gather(-1, order.expand_as(moved))).Q)
             self.rounded_basis[side].copy_(self.basis[side])
         self.first.copy_(self.rotate(first))
 
-    def find_direction(self, gradient: Tensor) -> None:
+    def direction(self, gradient: Tensor) -> list[Tensor]:
         """Adam's, for each parameter, before the correction of its bias."""
-        self.gradient, rotated = gradient, self.rotate(gradient)
+        rotated = self.rotate(gradient)
         self.first.lerp_(rotated, 1 - FIRST_DECAY)
         square = rotated * rotated
         self.second.lerp_(square, 1 - SECOND_DECAY)
         update = self.rotate(torch.add(self.second, 1e-18, out=square).rsqrt_().mul_(self.first), back=True)
         members, *shape = self.parameters[0].shape
-        self.directions = list(update.view(members, len(self.parameters), *shape).unbind(1))
-
-
-def _orthonormalised(columns: Tensor) -> Tensor:
-    """Q of QR. A GPU would take Householder's method matrix by matrix, and so goes by way of Cholesky's."""
-    if columns.device.type == "cpu":
-        return cast(Tensor, torch.linalg.qr(columns).Q)
-    columns = torch.nn.functional.normalize(columns.double(), dim=-2, eps=1e-30)
-    gram = columns.mT @ columns
-    gram.diagonal(dim1=-2, dim2=-1).add_(1e-13)
-    root = torch.linalg.cholesky_ex(gram).L
-    return cast(Tensor, torch.linalg.solve_triangular(root, columns.mT, upper=False).mT)
+        return list(update.view(members, len(self.parameters), *shape).unbind(1))
 
 
 class Soap:
@@ -104,29 +91,20 @@ class Soap:
         self.steps, self.pending_decay = 0, 1.0
         self.usual_length: Tensor | None = None
 
-    @property
-    def has_bases(self) -> bool:
-        """From then on `find_direction` does the same on the same memory at every step, and a GPU can replay it."""
-        return self.steps >= EARLY_BASES[0]
-
     @torch.no_grad()
-    def find_direction(self) -> None:
-        """Take in the gradients, and clear them."""
-        gradients = [stack.take_gradients() for stack in self.stacks]
-        factor = self._clipping(gradients)
-        for stack, flat in zip(self.stacks, gradients, strict=True):
-            stack.find_direction(flat.mul_(factor).view_as(stack.first))
-
-    @torch.no_grad()
-    def move(self, learning_rate: float) -> None:
+    def step(self, learning_rate: float) -> None:
+        """Apply the gradients, and clear them."""
         self.steps += 1
         size = learning_rate * (1 - SECOND_DECAY**self.steps) ** 0.5 / (1 - FIRST_DECAY**self.steps)
         self.pending_decay *= 1 - learning_rate * self.weight_decay
         is_due = self.steps < STEPS_PER_BASIS or self.steps % STEPS_PER_SCATTER == 0
-        for stack in self.stacks:
-            torch._foreach_sub_(stack.parameters, stack.directions, alpha=size)
+        gradients = [stack.take_gradients() for stack in self.stacks]
+        factor = self._clipping(gradients)
+        for stack, flat in zip(self.stacks, gradients, strict=True):
+            gradient = flat.mul_(factor).view_as(stack.first)
+            torch._foreach_sub_(stack.parameters, stack.direction(gradient), alpha=size)
             if is_due and not stack.is_vector:
-                stack.accumulate()
+                stack.accumulate(gradient)
                 if self.weight_decay:
                     torch._foreach_mul_(stack.parameters, self.pending_decay)
             if stack.scatter and (self.steps in EARLY_BASES or self.steps % STEPS_PER_BASIS == 0):

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from missdiff.errors import MissDiffError
-from missdiff.nn.hardware import CudaGraph
 from missdiff.nn.layers import with_own_weights
 from missdiff.nn.soap import Soap
 from missdiff.threads import count_workers, side_by_side
@@ -31,10 +30,10 @@ class Objective[Network: nn.Module](Protocol):
         """Choose and complete the rows for the round of this `index`."""
 
     def begin_round(self, network: Network, steps: int) -> Iterator[Sequence[Tensor]]:
-        """A batch for each step. All have the same shapes."""
+        """A batch for each step."""
 
     def backpropagate(self, network: Network, batch: Sequence[Tensor]) -> None:
-        """Give the parameters the gradient of the loss. A GPU replays this call, so it may draw no random number."""
+        """Give the parameters the gradient of the loss."""
 
     def held_out_loss(self, network: Network) -> Tensor:
         """The loss on observed cells that are never trained on, with the same noise throughout a round."""
@@ -151,7 +150,6 @@ class Run[Network: nn.Module]:
         self.optimizer = Soap(self.latest, schedule.weight_decay, schedule.longest_rotated_side)
         self.cost = sum(parameter.numel() for parameter in self.latest) * schedule.steps / schedule.rounds
         self.done, self.stale_rounds = 0.0, 0
-        self.graph: CudaGraph | None = None
 
     @property
     def has_stopped(self) -> bool:
@@ -174,18 +172,12 @@ class Run[Network: nn.Module]:
         self.done, self.stale_rounds = end, 0 if self._keep_if_better() else self.stale_rounds + 1
 
     def _step(self, batch: Sequence[Tensor], done: float) -> None:
-        if not self.graph and self.latest[0].device.type == "cuda" and self.optimizer.has_bases:
-            self.graph = CudaGraph(self._find_direction, batch)
-        (self.graph or self._find_direction)(batch)
+        self.objective.backpropagate(self.learner, batch)
         steps = self.optimizer.steps + 1
         rate = min(steps / WARM_UP_STEPS, 1.0, (1 - done) / DECAYING_SHARE + FINAL_RATE)
-        self.optimizer.move(self.schedule.learning_rate * rate)
+        self.optimizer.step(self.schedule.learning_rate * rate)
         with torch.no_grad():
             torch._foreach_lerp_(self.averages, self.latest, min(1.0, AVERAGE_SPEED / (steps + 8)))
-
-    def _find_direction(self, batch: Sequence[Tensor]) -> None:
-        self.objective.backpropagate(self.learner, batch)
-        self.optimizer.find_direction()
 
     @torch.no_grad()
     def _keep_if_better(self) -> bool:
