@@ -23,7 +23,7 @@ from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout
 from missdiff.nn.layout import Cells, TensorLayout
 from missdiff.nn.training import UNLIMITED, Monitor, Run, train_together
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.schema.variable import Floats, Indices
+from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.threads import count_workers, even_or_one, side_by_side
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.table import Transform
@@ -32,6 +32,7 @@ ROWS_PER_PASS = 2048  # enough to amortise Python's overhead, and few enough to 
 FLOATS_PER_BATCH = 16_000_000
 MOST_TIME_FOR_EM = 0.5  # under a deadline
 CHEAPER_THAN_EM = 8  # how many times more rows the factor model's start can afford
+FEWEST_EVENTS_TO_HOLD_OUT = 10
 LEAST_ACTIVATIONS_FOR_THREADS = 16_000  # in a layer; with fewer, threads mostly wait for the interpreter
 
 
@@ -85,6 +86,8 @@ class MaskedDiffusion:
         network.base.start_from_pairs(*head(plan.em_rows * max(1, CHEAPER_THAN_EM // len(weights))))
         network.base.fit(*head(plan.em_rows), plan.em_iterations, generator, task.monitor.stage(0, MOST_TIME_FOR_EM))
         split = configuration.split(weights, generator, switches.held_out, task.people)
+        if configuration is SINGLE_MODEL and task.people is None:
+            split.spare(torch.from_numpy(_holds_a_rare_event(task.values)).to(task.device))
         batches = Batches(layout, cells, seen, split, refill, switches.inverse_probability_weights)
         synthesises = switches.synthesis and not second
         objective = configuration.objective(batches, first.batch, order, synthesises, switches.sparse)
@@ -170,6 +173,16 @@ class MaskedDiffusion:
         wanted = ROWS_PER_PASS / np.clip(share_per_pass, 0.25, 0.5) * batch_factor(self.device)
         size = max(64, int(min(wanted, FLOATS_PER_BATCH / floats_per_row) / shape.members))
         return np.array_split(rows, even_or_one(-(-len(rows) // size))) if len(rows) else []
+
+
+def _holds_a_rare_event(values: Floats) -> Flags:
+    """For each row. To hold out one of a handful of events would take much from the rate that the network learns."""
+    holds = np.zeros(len(values), bool)
+    for column in values.T:
+        if (observed := ~np.isnan(column)).any():
+            differs = observed & (column != np.median(column[observed]))
+            holds |= differs & (differs.sum() < FEWEST_EVENTS_TO_HOLD_OUT)
+    return holds
 
 
 def _require_context(layout: TensorLayout, values: Floats) -> None:

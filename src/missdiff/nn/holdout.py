@@ -26,6 +26,13 @@ class RowSplit:
             count = int(chosen.sum())
         self.held_out, self.training = order[:, : min(count, MOST_HELD_OUT)] if count else order, order[:, count:]
 
+    def spare(self, is_needed: Tensor) -> None:
+        """Give these of a single model's held-out rows back to training, unless that leaves too few to judge by."""
+        moved = is_needed[self.held_out[0]] & ~torch.isin(self.held_out[0], self.training[0])
+        if moved.float().mean() < 0.5:
+            self.training = torch.cat([self.training, self.held_out[:, moved]], 1)
+            self.held_out = self.held_out[:, ~moved]
+
     def pool(self, most: int) -> Tensor:
         """Up to `most` training rows, the same for as long as they all fit."""
         if self.training.shape[1] <= most:
