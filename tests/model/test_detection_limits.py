@@ -34,7 +34,7 @@ def assert_like_the_truth(filled, table, truth, *, spread=True):
     filled = pd.to_numeric(filled)
     assert filled[table.crp == "<0.5"].between(0, 0.5, "neither").all()
     assert (filled[table.crp == "<1.0"] < 1).all() and (filled[table.crp == ">5"] > 5).all()
-    assert filled.dropna().size == ROWS
+    assert filled.dropna().size == len(table)
     pd.testing.assert_series_equal(
         *(cells[pd.to_numeric(table.crp, errors="coerce").notna()] for cells in (filled, truth)), check_names=False
     )
@@ -83,10 +83,12 @@ def test_synthetic_rows_show_each_limit_as_often_as_the_table(lab, fitted):
 
 @pytest.mark.parametrize("formula", [None, "y ~ log(crp)"])
 def test_copies_hold_numbers_that_differ_beyond_the_limits(lab, formula):
-    table, truth = lab
+    table = lab[0]
     copies = multiple_impute(pl.from_pandas(table), 3, formula=formula, effort=0.1, random_state=0)
     assert copies[0]["crp"].dtype == pl.Float64
-    assert_like_the_truth(copies[0]["crp"].to_pandas(), table, truth)
+    # Each copy has parameters of its own, so it is their mean that must be right.
+    stacked = pd.concat([copy["crp"].to_pandas() for copy in copies], ignore_index=True)
+    assert_like_the_truth(stacked, *(pd.concat([part] * 3, ignore_index=True) for part in lab))
     assert (copies[0]["crp"] != copies[1]["crp"]).to_pandas()[table.crp == "<0.5"].mean() > 0.8
     assert copies.long()["crp"].null_count() == pd.to_numeric(table.crp, errors="coerce").isna().sum()
     assert "censored normal model on the log scale" in copies.methods_text()
