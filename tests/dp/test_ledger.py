@@ -45,14 +45,14 @@ def test_nothing_is_measured_past_the_budget(monkeypatch):
         Ledger(1, 1e-6).frequent("labels", pd.Series(["a"]), 1e-3, 1e-6)
 
 
-def test_counts_get_the_noise_that_is_paid_for():
+def test_counts_get_the_noise_that_is_paid_for(real_noise):
     ledger = Ledger(1, 1e-6)
     noise = ledger.histogram("counts", np.array([-1]), 5000, 0.005)
     assert noise.std() == pytest.approx(10, rel=0.06)
     assert ledger.entries[0].rho == pytest.approx(1 / (2 * 10**2))
 
 
-def test_a_choice_follows_the_exponential_mechanism():
+def test_a_choice_follows_the_exponential_mechanism(real_noise):
     """At rho = epsilon^2 / 8, the odds are exp(epsilon * score / 2)."""
     ledger, rho, scores = Ledger(20, 1e-6), 1 / 800, np.array([0, 20, 40])
     chosen = [ledger.choose("choice", scores, rho) for _ in range(1000)]
@@ -61,7 +61,7 @@ def test_a_choice_follows_the_exponential_mechanism():
 
 
 @pytest.mark.parametrize("rho", [0.001, 0.05, 0.4])
-def test_a_new_key_passes_no_more_often_than_is_charged(rho):
+def test_a_new_key_passes_no_more_often_than_is_charged(real_noise, rho):
     """The keys here are one person past being no candidate. A large delta makes their chance measurable."""
     ledger, keys = Ledger(20, 1e-6), pd.Series(np.arange(4000).astype(str).repeat(FEWEST_HOLDERS))
     ledger._delta_left = 1
@@ -71,6 +71,6 @@ def test_a_new_key_passes_no_more_often_than_is_charged(rho):
     assert 0 < passed <= 4000 * charged + 5 * np.sqrt(4000 * charged)
 
 
-def test_only_keys_that_many_hold_are_released():
+def test_only_keys_that_many_hold_are_released(real_noise):
     keys = pd.Series(["café"] * 500 + ["rare"] * (FEWEST_HOLDERS - 1) + [None])
     assert Ledger(20, 1e-6).frequent("labels", keys, 1, 1e-7) == {"café": pytest.approx(500, abs=7 * noise_sd(1))}

@@ -158,7 +158,7 @@ def test_the_signs_of_repeating_people_move_by_at_most_one():
 
 
 @pytest.fixture
-def audit(monkeypatch, hasty):
+def audit(monkeypatch, hasty, real_noise):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     import private_audit
 

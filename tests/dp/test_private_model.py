@@ -1,5 +1,3 @@
-"""The noise takes no seed, so each tolerance here is many standard deviations wide."""
-
 import datetime
 import sys
 from decimal import Decimal
@@ -67,7 +65,7 @@ def test_rows_are_never_checked_against_real_ones(model, clinic):
         model.sample(5, real=clinic)
 
 
-def test_a_seed_does_not_fix_the_noise(clinic, hasty):
+def test_a_seed_does_not_fix_the_noise(clinic, hasty, real_noise):
     first, second = (stage(clinic, epsilon=2).columns[2].margin.counts for _ in range(2))
     assert not np.array_equal(first, second)
 
