@@ -256,3 +256,18 @@ def test_the_search_stops_at_its_deadline(case, rng):
 def test_mistakes_are_explained(case, rng, text, message):
     with pytest.raises(MissDiffError, match=message):
         case(pd.DataFrame(results(rng) | prices(rng) | stays(rng)), rules=[text], find_rules=False)
+
+
+def test_a_ratio_leaves_room_for_the_rows_in_which_it_is_undefined(hide, rng):
+    """A quarter have no card, and spend nothing."""
+    income, card = rng.lognormal(8, 0.5, ROWS).round(), rng.random(ROWS) < 0.75
+    spent = (rng.lognormal(5, 1, ROWS) * card).round(2)
+    table = pd.DataFrame({"card": card, "income": income, "spent": spent})
+    table["share"] = (spent + 1) / income * rng.lognormal(0, 0.01, ROWS)
+    gaps = hide(table, 0.15)
+    model = MissDiff(effort=0.05, random_state=0).fit(gaps)
+    assert "share * income / spent has its own distribution" in model.rules_
+    for out in (model.sample(2000, random_state=0), model.impute(gaps, random_state=0)[gaps.spent.isna()]):
+        assert (out.spent == 0).mean() == pytest.approx(0.25, abs=0.1)
+        paying = out[out.spent > 50]
+        assert np.isclose(paying.share * paying.income / paying.spent, 1, atol=0.08).mean() > 0.9

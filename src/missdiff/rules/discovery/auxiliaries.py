@@ -125,7 +125,8 @@ def _oriented(function: Residual, sample: Floats, variables: Variables, free: Se
     steps = np.array([variables[j].step for j in inputs]) * np.abs(weights) / (sizes if function.product else 1)
     order = np.lexsort((-sizes, steps)).tolist()
     for k in (k for k in order if function.product or steps[k] == steps.min()):
-        if inputs[k] in free and not len(point_masses(sample[:, inputs[k]])):
+        is_defined = not (function.product and (sample[:, inputs[k]] <= 0).any())
+        if inputs[k] in free and is_defined and not len(point_masses(sample[:, inputs[k]])):
             at = [k, *(other for other in range(len(inputs)) if other != k)]
             return Residual(
                 tuple(inputs[at].tolist()), tuple((weights[at] * np.sign(weights[k])).tolist()), function.product

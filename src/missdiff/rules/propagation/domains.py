@@ -33,9 +33,9 @@ def unpack(bits: Bits, segments: int) -> Flags:
 class Lattice:
     """The values of one variable: its support, or its grid divided into segments at the cuts that rules make."""
 
-    def __init__(self, variable: Variable, cuts: Iterable[float], step: float, span: float, finest: float) -> None:
+    def __init__(self, variable: Variable, cuts: Iterable[float], step: float, usual: Floats, finest: float) -> None:
         """`finest` is the least step among the variables that it is compared with, as a day may be with a second."""
-        self.variable = variable
+        self.variable, self.is_positive, span = variable, bool(usual[0] > 0), usual[1] - usual[0]
         self.step = 0.0 if variable.support else step
         self.span = span if 0 < span < np.inf else 1.0
         # Arithmetic may miss a value of the support or the grid by this much.
@@ -122,7 +122,7 @@ def lattices_for(variables: Sequence[Variable], rules: Sequence[Rule], ranges: F
         elif isinstance(rule, Linear):
             for j in rule.members:
                 finest[j] = min(finest[j], *(variables[k].step or np.inf for k in rule.members))
-    return {j: Lattice(variables[j], cuts[j], steps[j], ranges[1, j] - ranges[0, j], finest[j]) for j in cuts}
+    return {j: Lattice(variables[j], cuts[j], steps[j], ranges[:, j], finest[j]) for j in cuts}
 
 
 def _implied_step(equation: Linear, variable: int, variables: Sequence[Variable]) -> float:

@@ -152,10 +152,22 @@ class FormulaPropagator:
 
 
 class RatioPropagator(FormulaPropagator):
-    """An auxiliary product. It is drawn at full precision, so an input takes the nearest value of its grid."""
+    """An auxiliary product. It is drawn at full precision, so an input takes the nearest value of its grid.
+
+    It is defined only for positive inputs, and so binds nothing in a row in which one may still be zero or less.
+    """
+
+    def __init__(self, rule: Formula, lattices: Mapping[int, Lattice]) -> None:
+        super().__init__(rule, lattices)
+        self._signed = [k for k, j in enumerate(rule.members[:-1]) if not lattices[j].is_positive]
 
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         self._bound([domains[j] for j in self.members])
+
+    def _left_for(self, k: int, bounds: Sequence[Bounds]) -> Bounds:
+        low, high = super()._left_for(k, bounds)
+        undefined = reduce(np.logical_or, (bounds[m][0] <= 0 for m in self._signed), np.zeros(1, bool))
+        return np.where(undefined, -np.inf, low), np.where(undefined, np.inf, high)
 
     def _on_grid(self, k: int, low: Floats, high: Floats) -> Bounds:
         return _nearest(low, self._steps[k]), _nearest(high, self._steps[k])
