@@ -12,7 +12,7 @@ OPENDP = Ledger._invoke
 
 @pytest.fixture(scope="session", autouse=True)
 def seeded_noise():
-    """OpenDP takes no seed, so a test of a private fit would fail now and then. This draws the noise that was paid for."""
+    """OpenDP takes no seed, so tests of private fits would fail by chance. This draws the noise that was paid for."""
     streams = WeakKeyDictionary()
 
     def invoke(ledger, measurement, exact):
