@@ -30,6 +30,7 @@ def some(rng, share, coarse, fine):
 HABITS = {
     "thousands": (lambda r, x: some(r, 0.6, (x * 1e4).round(-3), (x * 1e4).round()), lambda x: x % 1000 == 0),
     "prices": (lambda r, x: some(r, 0.5, (x * 9).round() - 0.01, x * 9).round(2), lambda x: x % 1 > 0.985),
+    "forty-nine": (lambda r, x: ((x * 18).round() / 2 - 0.01).round(2), lambda x: (x + 0.015) % 0.5 < 0.01),
     "ounces": (lambda r, x: np.floor((x * 16).round() * 6.25 + 0.5) / 100, lambda x: (x * 16 + 0.09) % 1 < 0.18),
     "minutes": (lambda r, x: (x * 60).round() / 60, lambda x: (x * 60).round() / 60 == x),
     "three digits": (lambda r, x: np.array([float(f"{v:.3g}") for v in x]), lambda x: x.round(1) == x),
@@ -50,6 +51,13 @@ def test_a_point_mass_is_not_drawn_from_the_other_values_too():
     rng = np.random.default_rng(0)
     column = some(rng, 0.2, 7.0, rng.normal(7, 3, 600).round())
     assert (redrawn(column) == 7).mean() == pytest.approx((column == 7).mean(), abs=0.01)
+
+
+def test_a_common_value_beside_a_commoner_one_keeps_its_share():
+    rng = np.random.default_rng(0)
+    column = rng.choice([528.0, 527.0, 470.0, np.nan], 2000, p=[0.3, 0.04, 0.1, 0.56])
+    column = np.where(np.isnan(column), rng.integers(0, 400, 2000), column)
+    assert (redrawn(column) == 527).mean() == pytest.approx(0.04, abs=0.012)
 
 
 def test_a_round_value_is_a_point_mass_only_if_rounding_does_not_explain_it():

@@ -112,10 +112,10 @@ def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
     rounding = Rounding.fit(values, counts.clip(max=MOST_HOLDERS), step, exact=np.empty(0))
     widths, typical = rounding.widths(values, step)[candidates], around.clip(max=3 * usual[:, None]).mean(1)
     expected = per_unit * np.maximum(usual * step, typical * widths * (widths > step))
-    # Nor is the peak of a narrow distribution a tie: the values one step away are nearly as common.
+    # Nor is the peak of a narrow distribution a tie: the values one step to either side are nearly as common.
     adjacent = np.diff(values) < 1.5 * step
-    beside = np.r_[0, counts[:-1] * adjacent] + np.r_[counts[1:] * adjacent, 0]
-    expected = np.maximum(expected, beside[candidates] / 2)
+    beside = np.sqrt(np.r_[0, counts[:-1] * adjacent] * np.r_[counts[1:] * adjacent, 0])
+    expected = np.maximum(expected, beside[candidates])
     ties = candidates[
         counts[candidates] > np.minimum(1.5 * expected + 4 * np.sqrt(expected), DOMINANT_SHARE * counts.sum())
     ]

@@ -17,8 +17,10 @@ from missdiff.schema.grid import MOST_DECIMALS, snap
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.transforms.lookup import Lookup
 
-# Each as (step, offset), times any power of ten. The last three are prices such as 1.99, 1.95 and 1.90.
-DECIMAL_GRIDS = np.array([(1, 0), (2, 0), (2.5, 0), (5, 0), (1, -0.01), (1, -0.05), (1, -0.1)])
+# Each as (step, offset), times any power of ten. Offsets give prices such as 1.99, 1.95, 1.90, 1.49 and 1.40.
+DECIMAL_GRIDS = np.array(
+    [(1, 0), (2, 0), (2.5, 0), (5, 0), (1, -0.01), (1, -0.05), (1, -0.1), (0.5, -0.01), (0.5, -0.1)]
+)
 # Fractions, units of time, and inches and pounds that were converted to centimetres and kilograms.
 OTHER_STEPS = (1 / 3, 1 / 8, 1 / 12, 1 / 16, 1 / 60, 7, 12, 15, 30, 60, 300, 900, 1800, 3600, 86400, 2.54, 0.45359237)
 MOST_GRIDS, MOST_VALUES, EM_ITERATIONS = 6, 2000, 30
