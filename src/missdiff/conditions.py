@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MOST_STRATA = 1000
 FEWEST_PROPOSALS, PROPOSED_CELLS, PROPOSALS_PER_ROW = 4000, 4_000_000, 10
-FEWEST_ACCEPTED = 20
+FEWEST_ACCEPTED, LUCK = 20, 4  # the search ends once it is this far behind the pace that would give so many
 SHARE_TOLERANCE = 0.011  # so that 0.33, 0.33 and 0.33 add up
 
 type Complete = Callable[[Floats], Floats]
@@ -117,12 +117,13 @@ def _draw_within(
                 pool[:, variable] = value
     batch = max(FEWEST_PROPOSALS, count)
     for region in (region for region in regions if region.low < region.high and count):
-        accepted = np.empty((0, width))
-        for _ in range(max(PROPOSALS_PER_ROW, PROPOSED_CELLS // (batch * width))):
+        accepted, batches = np.empty((0, width)), max(PROPOSALS_PER_ROW, PROPOSED_CELLS // (batch * width))
+        for done in range(1, batches + 1):
             rows = pool[rng.integers(len(pool), size=batch)]
             rows[:, region.variable] = complete(rows)[:, region.variable]
             accepted = np.concatenate([accepted, rows[region.contains(rows)]])
-            if len(accepted) >= max(count, 10 * FEWEST_ACCEPTED):
+            is_hopeless = (len(accepted) + LUCK) * batches < FEWEST_ACCEPTED * done
+            if is_hopeless or len(accepted) >= max(count, 10 * FEWEST_ACCEPTED):
                 break
         if len(accepted) < FEWEST_ACCEPTED:
             asked = " and ".join(region.text for region in regions)
