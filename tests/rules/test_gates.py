@@ -153,3 +153,15 @@ def test_blanks_close_a_decisive_gate_unless_the_row_says_otherwise(case, loans)
         out = found.impute(seed, blank.assign(lender="bank"))
         assert (out.has_loan == "yes").all()
         assert out.amount.notna().all()
+
+
+def test_a_rule_on_a_dependent_does_not_keep_its_gate_open(case, rng):
+    """Only adults have an age at marriage, so `married_at <= age` says nothing against a child's age."""
+    age = rng.integers(1, 80, 600)
+    frame = pd.DataFrame(
+        {"age": age, "married_at": np.where(age < 18, np.nan, rng.integers(18, np.maximum(age, 18) + 1))}
+    )
+    found = case(frame, rules=["married_at <= age"], not_applicable=["married_at when age < 18"], find_rules=False)
+    for out in found.outputs():
+        assert (out.age < 18).mean() > 0.1
+        assert not (out.married_at > out.age).any()

@@ -341,8 +341,14 @@ class Constraints:
             settled = ~np.isnan(known)
             if j in self._gated:
                 closed[:] = closed or closed_rows(self._gates, values, self._variables)
-                for rows in (rows for gate, rows in zip(self._gates, closed, strict=True) if j in gate.dependents):
-                    known, settled = np.where(rows, np.nan, known), settled | rows
+                for (flag, gate), rows in zip(self.flags.items(), closed, strict=True):
+                    if j in gate.dependents:
+                        # While a gate may still close, the rules on its dependents must not keep it open.
+                        may_close = (values[:, flag] != 0) & (
+                            gate.undecided(values, self._variables) | bool(gate.blanks)
+                        )
+                        unbound = rows | (may_close & (j != variable))
+                        known, settled = np.where(unbound, np.nan, known), settled | unbound
             consulted = j == variable or len(self._propagators_into[j]) > 1
             domain = Domain(self._lattices[j], known, settled, consulted=consulted)
             if not domain.fixed:
