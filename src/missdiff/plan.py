@@ -135,8 +135,8 @@ def make_plan(
     em_rows, em_iterations = (int(table.by_rows(4000, 4000, 8000)), 20) if table.factors < 20 else (3000, 12)
     plan = FitPlan(rows, switches, min(rows, em_rows), em_iterations, any_order := _any_order(table, effort))
     if switches.synthesis and (autoregressive := _autoregressive(table, effort)):
-        return replace(plan, autoregressive=_restrained(autoregressive, switches.restraint))
-    return replace(plan, any_order=_restrained(any_order, switches.restraint))
+        return replace(plan, autoregressive=restrained(autoregressive, switches.restraint))
+    return replace(plan, any_order=restrained(any_order, switches.restraint))
 
 
 def _any_order(table: _Table, effort: float) -> NetworkPlan[Architecture]:
@@ -210,7 +210,7 @@ def _score(table: _Table, effort: float) -> NetworkPlan[ScoreShape]:
     return NetworkPlan(ScoreShape(width, depth=2), schedule, batch)
 
 
-def _restrained[MaskedShape: (Architecture, AutoregressiveShape)](
+def restrained[MaskedShape: (Architecture, AutoregressiveShape)](
     plan: NetworkPlan[MaskedShape], restraint: float
 ) -> NetworkPlan[MaskedShape]:
     """Fewer and smaller steps, and fewer Fourier features, against membership inference.

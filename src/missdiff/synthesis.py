@@ -57,11 +57,17 @@ def fault_notices(broken: int, copies: int) -> list[str]:
 
 
 class RealRows:
-    """Hashes of the real rows that only one person has. They stay in memory, and no model file holds them."""
+    """Hashes of the real rows that only one person has. They stay in memory, and no model file holds them.
+
+    Attributes:
+        of_people: Where people have several rows, the same check for their constant variables alone.
+    """
 
     def __init__(self, structure: Structure, values: Floats, people: Indices | None) -> None:
         hashes, rows = _hash_rows(values), np.arange(len(values))
+        self.of_people: RealConstants | None = None
         if people is not None:
+            self.of_people = RealConstants(structure, values, people) if len(np.unique(people)) < len(rows) else None
             rows = rows[~pd.DataFrame({"hash": hashes, "person": people}).duplicated()]
         hashes, first, holders = np.unique(hashes[rows], return_index=True, return_counts=True)
         # An index builds its lookup table once, where np.isin would sort all the hashes for every redraw.
@@ -83,6 +89,19 @@ class RealRows:
     def would_match_anyway(self, rows: Floats) -> bool:
         """Whether unseen real rows match about as often. Avoiding the real rows would then only point at them."""
         return bool(len(rows) and 0.005 < self.copied_by(rows).mean() < 2 * self.chance_of_a_match)
+
+
+class RealConstants(RealRows):
+    """A person's birth date, sex and town are that person's, whatever visits follow."""
+
+    def __init__(self, structure: Structure, values: Floats, people: Indices) -> None:
+        by_person = pd.DataFrame(values).groupby(people)
+        lowest, highest = by_person.min().to_numpy(), by_person.max().to_numpy()
+        self.constant = ~(lowest < highest).any(0) & (np.fmin.reduce(lowest) < np.fmax.reduce(highest))
+        super().__init__(structure, np.where(self.constant, lowest, 0.0), None)
+
+    def copied_by(self, rows: Floats) -> Flags:
+        return super().copied_by(np.where(self.constant, rows, 0.0))
 
 
 def _hash_rows(values: Floats) -> np.ndarray:
