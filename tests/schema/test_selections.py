@@ -99,3 +99,13 @@ def test_a_whole_answer_can_be_given(model):
         model.sample(5, given={"travel": SECRET})
     with pytest.raises(MissDiffError, match="declared as a category"):
         model.sample(5, given={"travel": {"Bus": 0.5}})
+
+
+def test_answers_list_as_many_options_as_real_ones():
+    """Nobody ticks nothing, so no drawn answer may be empty and fall back on the commonest option."""
+    rng, lines = np.random.default_rng(0), [f"line {letter}" for letter in "abcdefghijklmnopqrst"]
+    table = pd.DataFrame({"lines": [";".join(rng.choice(lines, 1 + 3 * (k % 5 == 0), False)) for k in range(320)]})
+    table["depth"] = rng.normal(size=320)
+    drawn = MissDiff(effort=0.1, random_state=0).fit(table).sample(2000, random_state=0).lines
+    assert drawn.value_counts(normalize=True).max() < 0.11
+    assert drawn.str.contains(";").mean() == pytest.approx(0.2, abs=0.04)

@@ -84,7 +84,9 @@ class Residual(Auxiliary):
     product: bool
 
     def variable(self, variables: Variables, levels: int = 0, step: float = 0.0) -> Variable:
-        steps = np.abs(self.weights) * [variables[j].step for j in self.inputs]
+        steps = np.abs(self.weights) * [
+            variables[j].step or float(variables[j].kind == "category") for j in self.inputs
+        ]
         nested = not self.product and steps.all() and np.allclose(steps / steps.min(), np.rint(steps / steps.min()))
         return super().variable(variables, step=float(steps.min()) if nested else 0.0)
 

@@ -40,6 +40,8 @@ class Printer:
                 text = " != ".join(names)
             case Pairing():
                 return self._pairing(rule)
+            case Residual(inputs) if self.variables[inputs[0]].kind == "category":
+                return []  # the number of options in an answer, which belongs to the column's kind
             case Residual(inputs, weights, product):
                 terms = list(zip(inputs, weights, strict=True))
                 text = f"{self._product(terms, 1.0) if product else self._sum(terms, 0.0)} {OWN_DISTRIBUTION}"

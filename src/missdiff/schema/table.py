@@ -114,6 +114,12 @@ class Schema:
         """One variable of each modelled column, by which its missing cells are counted."""
         return np.flatnonzero(np.diff(self.positions, prepend=-1))
 
+    @property
+    def option_sets(self) -> list[tuple[int, ...]]:
+        """The variables of each multi-select column that has several."""
+        places = (place for place in self._places.values() if isinstance(place, slice))
+        return [tuple(range(place.start, place.stop)) for place in places if place.stop > place.start + 1]
+
     @cached_property
     def _places(self) -> dict[int, int | slice]:
         """Where each modelled column lies in the matrix of values."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from missdiff.privacy.rarity import is_blanked
+from missdiff.rules.auxiliary import Residual
 from missdiff.rules.discovery.auxiliaries import find_auxiliaries
 from missdiff.rules.discovery.bands import find_bands
 from missdiff.rules.discovery.date_parts import find_date_parts
@@ -48,4 +49,5 @@ def discover_rules(
     )
     for search in in_time(searches, deadline):
         rules += list(search())
-    return rules
+    # Options that are drawn one by one would often add up to no answer at all, or to more than anyone may give.
+    return rules + [Residual(options, (1.0,) * len(options), product=False) for options in schema.option_sets]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import reduce
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Protocol
 
 import numpy as np
@@ -71,19 +71,24 @@ class LinearPropagator:
 
     def narrow(self, domains: Mapping[int, Domain]) -> None:
         rule = self.rule
-        terms = {}
+        terms = []
         for j, weight in zip(rule.members, rule.weights, strict=True):
             low, high = domains[j].bounds()
-            terms[j] = (weight * low, weight * high) if weight > 0 else (weight * high, weight * low)
-        constant, unbounded = np.array([rule.constant]), np.array([-np.inf])
-        for j, weight in zip(rule.members, rule.weights, strict=True):
+            terms.append((weight * low, weight * high) if weight > 0 else (weight * high, weight * low))
+        lowest, highest = map(_sums_of_the_others, zip(*terms, strict=True))
+        for k, (j, weight) in enumerate(zip(rule.members, rule.weights, strict=True)):
             if domains[j].fixed:
                 continue
-            others = [term for other, term in terms.items() if other != j]
-            most = constant - sum(least for least, _ in others)
-            least = constant - sum(most for _, most in others) if rule.relation == "=" else unbounded
+            most = rule.constant - lowest[k]
+            least = rule.constant - highest[k] if rule.relation == "=" else np.array([-np.inf])
             low, high = (least, most) if weight > 0 else (most, least)
             domains[j].clamp(low / weight, high / weight, strict=rule.relation == "<")
+
+
+def _sums_of_the_others(terms: Sequence[Floats]) -> list[Floats]:
+    """From running sums at both ends. The total less a term would be NaN where that term is infinite."""
+    before, after = (list(accumulate(part[:-1], initial=np.zeros(1))) for part in (terms, terms[::-1]))
+    return [first + second for first, second in zip(before, reversed(after), strict=True)]
 
 
 class FormulaPropagator:
