@@ -186,3 +186,13 @@ def test_a_date_of_birth_and_a_sex_mark_people_with_many_rows_each():
     who, born = rng.permutation(np.repeat(np.arange(25), 60)), pd.to_datetime(rng.integers(0, 9000, 25), unit="D")
     table = pd.DataFrame({"born": born[who], "sex": rng.choice(["F", "M"], 25)[who], "pulse": rng.normal(70, 9, 1500)})
     assert same_partition(Schema.infer(table).people(table), who)
+
+
+@pytest.mark.parametrize("mixed", [True, False])
+def test_a_state_whose_figures_repeat_is_no_person(mixed):
+    """With one sex to each set of figures, these could be thirty people who were measured eighty times."""
+    table, who = visits(people=30, each=80)
+    table = table.rename(columns={"age": "state_wage", "followed": "state_tuition"}).assign(state_tax=who * 7 % 31)
+    if mixed:
+        table["sex"] = np.random.default_rng(1).choice(["F", "M"], len(table))
+    assert Schema.infer(table).counts_people != mixed

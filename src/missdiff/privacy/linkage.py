@@ -46,9 +46,16 @@ def find_traits(ranks: Indices, names_things: Flags, sparse: Flags) -> list[int]
     if traits := _traits_of_matches(ranks, names_things):
         return traits
     keys = [int(j) for j in np.flatnonzero(sparse) if (np.bincount(ranks[j] + 1)[1:] > 1).sum() >= FEWEST_KEYED_PEOPLE]
+    # The finest key that links most of the rows. Failing that, the finest of all.
+    partial: list[int] = []
     for key in sorted(keys, key=lambda j: _tie_rate(ranks[[j]]))[:MOST_KEYS]:
         if traits := _traits_of_key(ranks, key, names_things):
-            return traits
+            sizes = np.bincount(ranks[key] + 1)[1:]
+            if sizes[sizes > 1].sum() >= LEAST_LINKED_SHARE * sizes.sum():
+                return traits
+            partial = partial or traits
+    if partial:
+        return partial
     rates = _tie_rates(ranks)
     steady = [int(j) for j in np.argsort(rates, kind="stable") if rates[j] <= MOST_TIES_OF_A_RUN and _in_runs(ranks[j])]
     return [] if not steady or names_things[steady[0]] else steady[:1]
