@@ -42,7 +42,7 @@ from missdiff.schema.variable import Bounds, Floats, Indices
 from missdiff.score.method import Score
 from missdiff.settings import Progress, Settings
 from missdiff.synthesis import RealRows, draw_rows
-from missdiff.transforms.calibration import Calibrator
+from missdiff.transforms.calibration import Calibrator, misdrawn
 from missdiff.transforms.decoder import Decoder, Shifts
 from missdiff.transforms.plausibility import plausible_ranges
 from missdiff.transforms.table import Transform, fit_transforms, spans
@@ -138,6 +138,7 @@ def learn(
     progress: Progress | None,
     *,
     holders: Holders | None = None,
+    structure: Structure | None = None,
 ) -> FittedTable: ...
 @overload
 def learn(
@@ -158,6 +159,7 @@ def learn(
     formula: Formula | None = None,
     by: Hashable = None,
     holders: Holders | None = None,
+    structure: Structure | None = None,
 ) -> FittedTable:
     """Fit one model, or several `members` that each weigh the rows by a Bayesian bootstrap of their own.
 
@@ -175,7 +177,7 @@ def learn(
     device = choose_device(settings.device)
     takes_groups = members == 1 and settings.method == "unmask"
     grouping = Grouping.find(frame, schema, values, settings.group, settings.time) if takes_groups else None
-    structure = Structure.find(
+    structure = structure or Structure.find(
         values,
         schema,
         rules=[settings.rules] if isinstance(settings.rules, str) else settings.rules or (),
@@ -252,19 +254,29 @@ def learn(
         gap_model = MissingnessModel.fit(transforms, some, filled, structure)
         learned = replace(learned, gap_model=gap_model, real_rows=real_rows, plan_summary=str(plan))
         if switches.calibration:
-            learned = _calibrate(learned, filled, rng, finish)
+            learned, off = _calibrate(learned, filled, rng, finish)
+            # Rules that each hold can together leave hardly any row possible, and so crowd the draws into a corner.
+            if looser := structure.loosened(schema, off):
+                left = None if settings.max_seconds is None else max(monitor.seconds_left(), settings.max_seconds / 10)
+                return learn(
+                    table, replace(settings, max_seconds=left), rng, progress, holders=holders, structure=looser
+                )
     if progress:
         progress("Learning", PROGRESS_TICKS, PROGRESS_TICKS)
     return learned
 
 
-def _calibrate(learned: FittedState, real: Floats, rng: np.random.Generator, monitor: Monitor) -> FittedState:
-    """The variables that the time does not suffice for stay as they are."""
+def _calibrate(
+    learned: FittedState, real: Floats, rng: np.random.Generator, monitor: Monitor
+) -> tuple[FittedState, list[int]]:
+    """Also returns the variables that are still far off. Those that the time does not suffice for stay as they are."""
     calibrator, rows = Calibrator(learned.for_sampling, real), np.clip(4 * len(real), *DRAWS_TO_CALIBRATE)
     empty = np.full((min(rows, max(CELLS_TO_CALIBRATE // real.shape[1], 500)), real.shape[1]), np.nan)
+    off = []
     with suppress(TimeoutError):
-        learned.method.within(monitor).sample(empty, calibrator, rng)
-    return replace(learned, sampling_transforms=calibrator.transforms)
+        drawn = learned.method.within(monitor).sample(empty, calibrator, rng)[0]
+        off = misdrawn(learned.transforms, learned.structure.finish(real), learned.structure.finish(drawn))
+    return replace(learned, sampling_transforms=calibrator.transforms), off
 
 
 def _people_to_split(people: Indices | None, rows: Indices) -> Indices | None:

@@ -165,6 +165,13 @@ class Structure:
         hidden = [j for j, rule in self.auxiliaries.items() if rule in rules]
         return sorted({*variables, *hidden, *(j for rule in rules for j in rule.members)})
 
+    def loosened(self, schema: Schema, variables: Sequence[int]) -> "Structure | None":
+        """Without the found guides, inequalities and absent pairs on these variables. None if there are none."""
+        kept = [rule for rule in self.found if rule.determines or set(rule.members).isdisjoint(variables)]
+        if len(kept) == len(self.found):
+            return None
+        return Structure(schema, self.declared, kept, self.blanks, self.warnings)
+
     def finish(self, values: Floats) -> Floats:
         """Drop the hidden variables, and blank the latent draws in the cells that do not apply."""
         return np.where(self.inapplicable(values), np.nan, values)[:, : self._width]

@@ -5,6 +5,7 @@ A network that stops early, as it must on a small table, draws some classes and 
 probabilities are multiplied. This is raking. It never moves a value, so a sharp relation stays sharp.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from missdiff.transforms.table import Transform
 
 MOST_INTERVALS = 24
 NEWTON_STEPS = 4
+MOST_MISFIT, KOLMOGOROV_99 = 0.05, 1.63
 PRIOR_PRECISION = 1.0  # of a log weight, which keeps it finite where the other columns leave a variable no choice
 
 
@@ -52,6 +54,18 @@ class Calibrator(Decoder):
             if weights := _rake(probability, counts, is_smooth=transform.continuous):
                 self.transforms[variable] = replace(transform, log_weights=weights)
         return super().fill(filled, variable, rows, predicted, generator)
+
+
+def misdrawn(transforms: Sequence[Transform], real: Floats, drawn: Floats) -> list[int]:
+    """The variables whose draws are far off the real values, by the Kolmogorov-Smirnov distance beyond chance."""
+    found = []
+    for j, (transform, *columns) in enumerate(zip(transforms, real.T, drawn.T, strict=False)):
+        first, second = (np.sort(column[~np.isnan(column)].clip(*transform.span(protect=True))) for column in columns)
+        if len(first) and len(second):
+            below = [np.searchsorted(part, np.r_[first, second], "right") / len(part) for part in (first, second)]
+            chance = KOLMOGOROV_99 * (1 / len(first) + 1 / len(second)) ** 0.5
+            found += [j] * bool(np.abs(below[0] - below[1]).max() > MOST_MISFIT + chance)
+    return found
 
 
 def _binned(transform: Transform, column: Floats) -> tuple[Transform, Indices]:
