@@ -140,12 +140,11 @@ def make_plan(
 
 
 def _any_order(table: _Table, effort: float) -> NetworkPlan[Architecture]:
-    growth = max(effort, 1) ** 0.15 * (1.33 if table.variables > 100 else 1)
-    width = _multiple(16, table.by_rows(64, 80, 80) * growth)
+    width = _multiple(16, table.by_rows(64, 96, 96) * max(effort, 1) ** 0.15 * (1.33 if table.variables > 100 else 1))
     shape = Architecture(
         members=1,
         width=width,
-        inner=_multiple(16, 64 * growth),
+        inner=width,
         depth=2 + (effort >= 3),
         components=table.per_number(6, 8, 8, least=2),
         frequencies=table.per_number(4, 5, 5, least=1),
