@@ -55,6 +55,7 @@ CELLS_TO_CALIBRATE = 200_000
 GRACE = 1.1  # of `max_seconds`, by when the steps after training must end
 PROGRESS_TICKS = 1000
 RULES_SHARE = 0.25  # of `max_seconds`, at the most
+TRANSFORMS_SHARE = 0.1  # of the time that is left then
 ENSEMBLE_SHARE = 0.6  # of a multiple imputation's time; SMC-FCS has the rest
 
 
@@ -218,7 +219,10 @@ def learn(
     if holders:
         transforms = holders.fit_transforms(structure.variables, values, settings.rare, rng, switches.contrasts)
     else:
-        transforms = fit_transforms(structure.variables, values, people, settings.rare, rng, switches.contrasts)
+        is_late = monitor.stage(0, TRANSFORMS_SHARE).is_late
+        transforms = fit_transforms(
+            structure.variables, values, people, settings.rare, rng, switches.contrasts, is_late
+        )
     constraints = structure.constraints(
         spans(transforms, protect=False), protect=False, plausible=plausible_ranges(transforms)
     )

@@ -21,8 +21,9 @@ NATURAL_BOUNDS = np.array([-np.inf, -1.0, 0.0, 1.0, 100.0, np.inf])
 
 
 def fit_number(
-    variable: Variable, column: Floats, people: Indices | None, rare: int, most_masses: int
+    variable: Variable, column: Floats, people: Indices | None, rare: int, most_masses: int, hurry: bool = False
 ) -> NumericTransform:
+    """In a `hurry`, coarser grids than the column's own are not looked for."""
     observed = ~np.isnan(column)
     order = np.argsort(column[observed], kind="stable")
     ordered = column[observed][order]
@@ -31,7 +32,7 @@ def fit_number(
     holders = counts if people is None else np.bincount(np.unique(np.stack([index, person]), axis=1)[0])
 
     safe, reach = _trimmed_range(ordered, person, rare), _plausible_range(ordered, variable.step)
-    is_tie = _find_ties(values, holders, variable.step) & (holders >= rare)
+    is_tie = _find_ties(values, holders, variable.step, hurry) & (holders >= rare)
     is_mass = _heaviest(is_tie, counts, most_masses)
     weights = np.where(is_mass, 0.5, counts)
     # A value on all of one person's rows is one observation.
@@ -62,7 +63,7 @@ def fit_number(
         classes / classes.sum(),
         reach,
         safe,
-        Rounding.fit(values[is_spread], holders[is_spread], variable.step, exact),
+        Rounding() if hurry else Rounding.fit(values[is_spread], holders[is_spread], variable.step, exact),
     )
 
 
@@ -98,7 +99,7 @@ def _plausible_range(ordered: Floats, step: float) -> tuple[float, float]:
     return float(low if positive else max(low - below, floor)), float(min(high + above, ceiling))
 
 
-def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
+def _find_ties(values: Floats, counts: Indices, step: float, hurry: bool) -> Flags:
     """Values that more rows hold than a smooth distribution, rounded as the column is, would put there."""
     window = min(2 * NEIGHBOURS + 1, len(values))
     is_tie = np.zeros(len(values), bool)
@@ -109,7 +110,7 @@ def _find_ties(values: Floats, counts: Indices, step: float) -> Flags:
     around = sliding_window_view(counts, window)[start]
     usual, per_unit = np.median(around, axis=1), (window - 1) / (values[start + window - 1] - values[start])
     # A round value collects the rows of a wider interval.
-    rounding = Rounding.fit(values, counts.clip(max=MOST_HOLDERS), step, exact=np.empty(0))
+    rounding = Rounding() if hurry else Rounding.fit(values, counts.clip(max=MOST_HOLDERS), step, exact=np.empty(0))
     widths, typical = rounding.widths(values, step)[candidates], around.clip(max=3 * usual[:, None]).mean(1)
     expected = per_unit * np.maximum(usual * step, typical * widths * (widths > step))
     # Nor is the peak of a narrow distribution a tie: the values one step to either side are nearly as common.

@@ -1,6 +1,6 @@
 """Fits the transform of each variable of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,6 +25,7 @@ def fit_transforms(
     rare: int,
     rng: np.random.Generator,
     contrasts: bool = True,
+    is_late: Callable[[], bool] = lambda: False,
 ) -> list[Transform]:
     numbers = sum(not variable.support for variable in variables)
     most_masses = int(np.clip(POINT_MASSES_PER_TABLE // max(numbers, 1), 2, MOST_POINT_MASSES))
@@ -34,7 +35,7 @@ def fit_transforms(
     transforms: list[Transform] = [
         CategoricalTransform.fit(variable, column, per_category)
         if variable.support
-        else fit_number(variable, column, people, rare, most_masses)
+        else fit_number(variable, column, people, rare, most_masses, hurry=is_late())
         for variable, column in zip(variables, values.T, strict=True)
     ]
     large = [j for j, variable in enumerate(variables) if len(variable.support) > MOST_CLASSES]
