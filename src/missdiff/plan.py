@@ -116,7 +116,7 @@ def choose_switches(values: Floats, people: int, settings: Settings, members: in
         synthesis=synthesis,
         restraint=float(np.interp(math.log(people), np.log([250, 1200]), [1, 0])) * (masked and synthesis),
         calibration=masked and synthesis,
-        most_smcfcs_effects=min(100, 1_000_000 // rows) * ensemble,
+        most_smcfcs_effects=min(100, 10_000_000 // rows) * ensemble,
     )
 
 
@@ -131,7 +131,8 @@ def make_plan(
         floats_per_row = (table.factors + 4) ** 2
         em_rows = min(rows, max(EM_FLOATS_PER_MEMBER // floats_per_row, 2000), 50_000)
         at_once = min(MOST_TRAINING_CELLS // (rows * table.variables), MOST_EM_FLOATS // (em_rows * floats_per_row))
-        return FitPlan(rows, switches, em_rows, 30, _ensemble(table, effort, min(members, max(at_once, 1))))
+        em_iterations = round(table.by_rows(30, 20, 6))  # in a long table they see only a sample of the rows
+        return FitPlan(rows, switches, em_rows, em_iterations, _ensemble(table, effort, min(members, max(at_once, 1))))
     em_rows, em_iterations = (int(table.by_rows(4000, 4000, 8000)), 20) if table.factors < 20 else (3000, 12)
     plan = FitPlan(rows, switches, min(rows, em_rows), em_iterations, any_order := _any_order(table, effort))
     if switches.synthesis and (autoregressive := _autoregressive(table, effort)):
@@ -195,7 +196,7 @@ def _ensemble(table: _Table, effort: float, members: int) -> NetworkPlan[Archite
     """
     width, depth, components, frequencies, rate = (48, 2, 5, 2, 0.012) if table.rows >= 3000 else (32, 1, 3, 0, 0.03)
     shape = Architecture(members, width, width, depth, components, frequencies, table.factors)
-    steps = _steps(min(30 + 3.5 * table.rows**0.5, 500), effort)
+    steps = _steps(min(30 + 3.5 * table.rows**0.5, 300), effort)
     schedule = Schedule(steps, rate, weight_decay=0.0, rounds=5, patience=1, longest_rotated_side=100)
     return NetworkPlan(shape, schedule, batch=32 * min(max(table.rows // 64, 2), 10))
 
