@@ -15,7 +15,7 @@ from missdiff.groups.subsets import Context, SubsetConstraints
 from missdiff.groups.training import Trainer, with_features, without_features
 from missdiff.masked.method import MaskedDiffusion
 from missdiff.rules.propagation.constraints import Constraints
-from missdiff.schema.variable import Floats, Indices, Limits, Variable
+from missdiff.schema.variable import Flags, Floats, Indices, Limits, Variable
 from missdiff.transforms.calibration import Calibrator
 from missdiff.transforms.table import Transform, fit_transforms
 
@@ -61,26 +61,36 @@ class GroupModel:
         )
         own += fit_transforms(variables[1:], added[:, 1:], None, rare, trainer.rng) if means else []
         own.append(Context.of(np.empty((len(sizes), 0))))
-        table = np.insert(rules.values(), [len(design.constant)], added, axis=1)[trainer.choose(np.arange(len(sizes)))]
+        at = trainer.choose(np.arange(len(sizes)))
+        table = np.insert(rules.values(), [len(design.constant)], added, axis=1)[at]
         drawn = [design.constant.index(j) for j in order if j in design.constant]
         drawn = [len(own) - 1, *drawn, *range(len(drawn), len(own) - 1)]
-        synthesises = not trainer.settings.impute_only
-        method = trainer.any_order(table, own, rules.with_added(own), np.arange(len(table)), drawn, table, synthesises)
+        method = trainer.any_order(table, own, rules.with_added(own), at, drawn, table)
         return cls(design, transforms, means, method, method.transforms)
 
-    def calibrated(
-        self, filled: Floats, panel: Panel, constraints: Constraints, rng: np.random.Generator
+    def for_synthesis(
+        self, filled: Floats, observed: Flags, panel: Panel, constraints: Constraints, trainer: Trainer
     ) -> "GroupModel":
-        """From rows whose constant variables are complete, and the `constraints` of synthetic rows."""
-        real = self._table(filled, panel, constraints, panel.sizes)[0]
+        """With a calibrated autoregressive network, from rows whose constant variables are complete.
+
+        It keeps only the slopes that the groups give evidence for. The factor model keeps every chance correlation
+        too, and those show who was in a small table. The `constraints` are those of synthetic rows.
+        """
+        real, constant = self._table(filled, panel, constraints, panel.sizes)[0], list(self.design.constant)
+        real[:, len(constant)] = _without_extremes(panel.sizes, trainer.settings.rare)
+        scored, at = np.zeros(real.shape, bool), trainer.choose(np.arange(len(real)))
+        scored[:, : len(constant)], scored[:, len(constant)] = panel.sums(observed[:, constant]) > 0, True
+        transforms, order = with_features(self.method.transforms, np.empty((len(real), 0))), self.method.order
+        network = trainer.autoregressive(np.nan_to_num(real[at]), scored[at], transforms, at, order)
         empty = np.full((GROUPS_TO_CALIBRATE, filled.shape[1]), np.nan)
         table, rules = self._table(empty, Panel.of_single_rows(len(empty)), constraints, None)
         transforms = with_features(self.method.transforms, np.empty((len(table), 0)))
         calibrator = Calibrator(rules.decoder(transforms), real)
         # The means follow the size in the order, and synthetic groups have no use for them.
-        calibrator.pending &= set(range(len(self.design.constant) + 1))
-        MaskedDiffusion(transforms, self.method.network, self.method.order).fill(table, calibrator, rng)
-        return replace(self, sampling_transforms=without_features(calibrator.transforms))
+        calibrator.pending &= set(range(len(constant) + 1))
+        MaskedDiffusion(transforms, self.method.network, order, network).sample(table, calibrator, trainer.rng)
+        method = MaskedDiffusion(self.method.transforms, self.method.network, order, network)
+        return replace(self, method=method, sampling_transforms=without_features(calibrator.transforms))
 
     def fill(
         self,
@@ -96,7 +106,8 @@ class GroupModel:
         constant, (table, rules) = list(self.design.constant), self._table(values, panel, constraints, sizes)
         wanted = np.isnan(table[:, : len(constant) + 1]).any(1)
         transforms = self.sampling_transforms if synthetic else self.method.transforms
-        method = MaskedDiffusion(transforms, self.method.network, self.method.order)
+        network = self.method.autoregressive if synthetic else None
+        method = MaskedDiffusion(transforms, self.method.network, self.method.order, network)
         table[wanted] = complete(method, rules, np.empty((len(table), 0)), table[wanted], rng)
         filled = values.copy()
         filled[:, constant] = np.where(

@@ -160,7 +160,7 @@ def owners(transforms: Sequence[Transform], variables: Sequence[int]) -> Indices
     return np.repeat(variables, [embed(transforms[j], np.zeros(1)).shape[1] for j in variables]).astype(np.intp)
 
 
-def regress(inputs: Floats, output: Floats) -> tuple[Floats, float, float]:
+def regress(inputs: Floats, output: Floats, scepticism: float = SCEPTICISM) -> tuple[Floats, float, float]:
     """Slopes, the intercept and the residual standard deviation, by automatic relevance determination (MacKay, 1992).
 
     Each slope has a prior variance of its own. One penalty for all would shrink the few that matter, such as that of
@@ -177,6 +177,6 @@ def regress(inputs: Floats, output: Floats) -> tuple[Floats, float, float]:
         covariance = np.linalg.inv(gram / noise + np.diag(1 / prior))
         found, determined = covariance @ moments / noise, np.maximum(1 - covariance.diagonal() / prior, 1e-9)
         squares = max(total - 2 * found @ moments + found @ gram @ found, 1e-8 * rows)
-        noise, prior = squares / max(rows - 1 - determined.sum(), 1), found**2 / determined / SCEPTICISM + LEAST_PRIOR
+        noise, prior = squares / max(rows - 1 - determined.sum(), 1), found**2 / determined / scepticism + LEAST_PRIOR
     slopes[used] = found
     return slopes, float(output.mean() - centre @ slopes), float(noise**0.5)

@@ -160,8 +160,9 @@ def complete(
 ) -> Floats:
     """Draws or best guesses from a network, with these `features` as its context."""
     transforms = with_features(method.transforms, features)
-    method, decoder = MaskedDiffusion(transforms, method.network, method.order), rules.decoder(transforms)
-    return method.best_guess(values, decoder) if rng is None else method.fill(values, decoder, rng)[0]
+    method = MaskedDiffusion(transforms, method.network, method.order, method.autoregressive)
+    decoder = rules.decoder(transforms)
+    return method.best_guess(values, decoder) if rng is None else method.sample(values, decoder, rng)[0]
 
 
 def repeating(design: Design) -> list[int]:

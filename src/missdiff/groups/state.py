@@ -28,7 +28,7 @@ from missdiff.transforms.plausibility import plausible_ranges
 from missdiff.transforms.table import spans
 
 # Where each model's share of the training time ends.
-END_OF_GROUPS, END_OF_IMPUTER = 0.15, 0.6
+END_OF_GROUPS, END_OF_SYNTHETIC_GROUPS, END_OF_IMPUTER = 0.1, 0.15, 0.6
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class GroupedState(FittedTable):
         with isolated(), torch.inference_mode(False), torch.enable_grad():
             panel, rare, rng = grouping.arrange(frame, schema, values), trainer.settings.rare, trainer.rng
             values, is_series = values[panel.order], len(panel.sizes) == 1
+            if trainer.holders:
+                trainer = replace(trainer, people=trainer.holders.people[panel.order[panel.starts]])
             structure, values = _without_pinning_auxiliaries(schema, structure, grouping, values, panel, rare)
             constant = [] if is_series else np.flatnonzero(panel.is_constant(values)).tolist()
             # A constant variable's distribution is that over groups, however many rows each has.
@@ -79,9 +81,10 @@ class GroupedState(FittedTable):
                 group_model = GroupModel.fit(design, transforms, constraints, order, values, panel, stage)
                 filled = group_model.fill(values, panel, constraints, rng, panel.sizes)[0]
                 if not trainer.settings.impute_only:
-                    group_model = group_model.calibrated(filled, panel, protecting, rng)
+                    stage = trainer.stage(END_OF_GROUPS, END_OF_SYNTHETIC_GROUPS)
+                    group_model = group_model.for_synthesis(filled, ~np.isnan(values), panel, protecting, stage)
             if design.varying:
-                stage = trainer.stage(END_OF_GROUPS, END_OF_IMPUTER)
+                stage = trainer.stage(END_OF_SYNTHETIC_GROUPS, END_OF_IMPUTER)
                 imputer = RowImputer.fit(design, structure, transforms, constraints, filled, panel, stage)
                 filled = imputer.fill(filled, panel, constraints, rng)
             if design.varying and not trainer.settings.impute_only:

@@ -161,7 +161,11 @@ class GroupSampler:
         return Drawn(filled, ~np.isnan(known)[group], self.design.grouping.arrange_codes(group, filled))
 
     def finish(self, drawn: Drawn, gaps: bool, checks: Sequence[RealRows]) -> tuple[Floats, list[str]]:
-        """The rows as they are shown. Each that copies one person's row or breaks a rule is drawn again."""
+        """The rows as they are shown.
+
+        Each that copies one person's row or breaks a rule is drawn again, and so is each group that copies one
+        person's constant variables.
+        """
         (filled, given, panel), gap_model = drawn, self.state.gap_model
         gappy = (gaps | np.isin(np.arange(filled.shape[1]), self.structure.doubtful)) & ~given
         blank = gappy & gap_model.draw(filled, panel, self.rng) if gappy.any() else gappy
@@ -172,16 +176,26 @@ class GroupSampler:
 
         again = np.arange(len(filled))
         rows = shown(again)
+        # What was given cannot be drawn again.
+        of_people = [
+            (real, real.constant & (panel.sums(given[:, : rows.shape[1]]) == 0))
+            for real in (check.of_people for check in checks)
+            if real and not real.would_match_anyway(panel.first_observed(rows))
+        ]
         checks = [real for real in checks if not real.would_match_anyway(rows)]
         for attempt in range(MOST_REDRAWS + 1):
             broken = self.constraints.broken(filled[again])
-            faulty = again[np.any([broken, *(real.copied_by(rows[again]) for real in checks)], 0)]
+            replays = np.zeros(len(rows), bool)
+            for real, drawn_here in of_people:
+                replays |= (real.copied_by(panel.first_observed(rows)) & drawn_here.any(1))[panel.group]
+            faulty = again[np.any([broken, replays[again], *(real.copied_by(rows[again]) for real in checks)], 0)]
             if not len(faulty) or attempt == MOST_REDRAWS:
                 break
             if gappy.any():
                 lone = Panel.of_single_rows(len(faulty))
                 blank[faulty] = gappy[faulty] & gap_model.draw(filled[faulty], lone, self.rng)
-            again = self._redraw(drawn, faulty, attempt)
+            parts = (faulty[replays[faulty]], ATTEMPTS_IN_THE_SAME_GROUP), (faulty[~replays[faulty]], attempt)
+            again = np.concatenate([self._redraw(drawn, *part) for part in parts if len(part[0])])
             rows[again] = shown(again)
         return rows, fault_notices(int(broken.sum()), len(faulty) - int(broken.sum()))
 

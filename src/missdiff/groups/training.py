@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from missdiff.groups.features import regress
+from missdiff.groups.features import SCEPTICISM, regress
 from missdiff.groups.subsets import Context, SubsetConstraints
 from missdiff.masked.autoregressive import Autoregressive, AutoregressiveShape
 from missdiff.masked.batches import Batches, Refill
@@ -16,7 +16,7 @@ from missdiff.masked.method import MaskedDiffusion
 from missdiff.nn.holdout import RowSplit
 from missdiff.nn.interface import TrainingTask, cells_of, generator_from, layout_of
 from missdiff.nn.training import Monitor, Schedule, train
-from missdiff.plan import FitPlan, NetworkPlan, choose_switches, make_plan
+from missdiff.plan import FitPlan, NetworkPlan, choose_switches, make_plan, restrained
 from missdiff.privacy.holders import Holders
 from missdiff.rules.propagation.constraints import Constraints
 from missdiff.schema.variable import Flags, Floats, Indices, Variable
@@ -26,6 +26,7 @@ from missdiff.transforms.table import Transform, fit_transforms
 MOST_ROWS, MOST_ROWS_TO_REGRESS = 100_000, 10_000
 FEWEST_GROUPS_TO_SPLIT = 6
 LEAST_SD = 1e-3
+SCEPTICISM_UNDER_RESTRAINT = 3.0  # added, since each slope that fits chance shows who was among a few people
 # The autoregressive networks' sizes at these row counts, as in the plan of a flat table.
 ROWS = (200, 1000, 10_000, 30_000)
 
@@ -38,6 +39,7 @@ class Trainer:
     rng: np.random.Generator
     plans: list[FitPlan] = field(default_factory=list)
     holders: Holders | None = None  # in a linked table, where a person may have several groups
+    people: Indices | None = None  # and then, whose each group is
 
     def transforms(
         self, variables: Sequence[Variable], values: Floats, groups: Indices | None, rows: Indices
@@ -62,16 +64,11 @@ class Trainer:
         groups: Indices,
         order: Sequence[int],
         observed: Floats,
-        synthesises: bool = False,
     ) -> MaskedDiffusion:
         """`observed` shows how much of the table is missing, which `values` overstate."""
-        people, count = _people(groups)
-        settings = replace(self.settings, impute_only=not synthesises)
-        switches = choose_switches(observed, count, settings, 1)
-        # The plan for imputation alone, since this one network makes the synthetic rows too.
-        plan = replace(
-            make_plan(replace(switches, synthesis=False), transforms, len(values), settings, 1), switches=switches
-        )
+        people, count = self._people(groups)
+        settings = replace(self.settings, impute_only=True)
+        plan = make_plan(choose_switches(observed, count, settings, 1), transforms, len(values), settings, 1)
         self.plans.append(plan)
         parts = np.ones((1, len(values))), transforms, cast(Constraints, rules), plan, self.device, self.monitor
         method = MaskedDiffusion.fit(TrainingTask(values, *parts, self.rng, people, context=1, order=order), {})
@@ -82,21 +79,27 @@ class Trainer:
         self, values: Floats, scored: Flags, transforms: Sequence[Transform], groups: Indices, order: list[int]
     ) -> Autoregressive:
         """From complete rows, of which only the `scored` cells count in the loss."""
-        people, count = _people(groups)
+        people, count = self._people(groups)
         switches = choose_switches(values, count, self.settings, 1)
-        plan = _autoregressive_plan(len(values), self.settings.effort)
+        scepticism = SCEPTICISM + SCEPTICISM_UNDER_RESTRAINT * switches.restraint
+        restraint = 0.0 if people is None else switches.restraint
+        plan = restrained(_autoregressive_plan(len(values), self.settings.effort), restraint)
         self.plans.append(FitPlan(len(values), switches, autoregressive=plan))
         layout, cells = layout_of(transforms, self.device, context=1), cells_of(transforms, values[None], self.device)
         network = Autoregressive(layout, order, plan.shape, generator_from(self.rng))
-        _start_from_regressions(
-            network, cells.score[0].T.cpu().numpy()[:MOST_ROWS_TO_REGRESS], scored[:MOST_ROWS_TO_REGRESS]
-        )
+        scores = cells.score[0].T.cpu().numpy()[:MOST_ROWS_TO_REGRESS]
+        _start_from_regressions(network, scores, scored[:MOST_ROWS_TO_REGRESS], scepticism)
         weights = torch.ones(1, len(values), device=self.device)
         split = RowSplit(weights, generator_from(self.rng, self.device), switches.held_out, people)
         seen = torch.from_numpy(scored.T.copy())[None].to(self.device)
         batches = Batches(layout, cells, seen, split, cast(Refill, None))
         train(network, AutoregressiveObjective(batches, plan.batch, None), plan.schedule, self.monitor)
         return network
+
+    def _people(self, groups: Indices) -> tuple[Indices | None, int]:
+        """Codes for the hold-out, and their number. Of very few people, rows are held out."""
+        distinct, codes = np.unique(groups if self.people is None else self.people[groups], return_inverse=True)
+        return (codes, len(distinct)) if len(distinct) >= FEWEST_GROUPS_TO_SPLIT else (None, len(groups))
 
 
 def with_features(transforms: Sequence[Transform], features: Floats) -> list[Transform]:
@@ -106,12 +109,6 @@ def with_features(transforms: Sequence[Transform], features: Floats) -> list[Tra
 def without_features(transforms: Sequence[Transform]) -> list[Transform]:
     """A fitted model keeps nothing of the training rows' context."""
     return with_features(transforms, np.empty((0, transforms[-1].class_scores.shape[1])))
-
-
-def _people(groups: Indices) -> tuple[Indices | None, int]:
-    """Codes for the hold-out, and their number. Of very few groups, rows are held out."""
-    distinct, codes = np.unique(groups, return_inverse=True)
-    return (codes, len(distinct)) if len(distinct) >= FEWEST_GROUPS_TO_SPLIT else (None, len(groups))
 
 
 def _autoregressive_plan(rows: int, effort: float) -> NetworkPlan[AutoregressiveShape]:
@@ -137,7 +134,7 @@ def _autoregressive_plan(rows: int, effort: float) -> NetworkPlan[Autoregressive
 
 
 @torch.no_grad()
-def _start_from_regressions(network: Autoregressive, scores: Floats, scored: Flags) -> None:
+def _start_from_regressions(network: Autoregressive, scores: Floats, scored: Flags, scepticism: float) -> None:
     """Regress each variable's scores on the earlier ones, in the rows where it counts."""
     layout, scores = network.layout, scores.astype(np.float64)
     position = network.position[layout.score_owner].cpu().numpy()
@@ -152,7 +149,7 @@ def _start_from_regressions(network: Autoregressive, scores: Floats, scored: Fla
             position < position[own.start],
         )
         for score in range(own.start, own.stop):
-            slopes[score, earlier], intercept[score], sd[score] = regress(rows[:, earlier], rows[:, score])
+            slopes[score, earlier], intercept[score], sd[score] = regress(rows[:, earlier], rows[:, score], scepticism)
         margins[:, own] = rows[:, own].mean(0), rows[:, own].std(0)
     margins[1] = np.maximum(margins[1], LEAST_SD)
     for buffer, values in zip(
