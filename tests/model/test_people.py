@@ -196,3 +196,22 @@ def test_a_state_whose_figures_repeat_is_no_person(mixed):
     if mixed:
         table["sex"] = np.random.default_rng(1).choice(["F", "M"], len(table))
     assert Schema.infer(table).counts_people != mixed
+
+
+def made_up_names(count):
+    rng, syllables = np.random.default_rng(0), ["ka", "lo", "mi", "tu", "ve", "zan", "dor", "ush", "ela", "nko", "bri"]
+    return np.array(list(dict.fromkeys("".join(rng.choice(syllables, 3)).title() for _ in range(3 * count)))[:count])
+
+
+@pytest.mark.parametrize(("header", "people", "trait"), [("wer", 12, "sex"), ("wer", 12, "age"), ("v1", 40, None)])
+def test_names_that_no_list_has_are_withheld(header, people, trait):
+    table, who = visits(people, each=25)
+    table = table[["pulse", *filter(None, [trait])]].assign(**{header: made_up_names(people)[who]})
+    schema = Schema.infer(table)
+    assert schema.columns[-1].kind == "identifier"
+    assert same_partition(schema.people(table), who)
+
+
+def test_made_up_words_that_cut_across_the_sexes_are_labels():
+    table, _ = visits(300, each=1)
+    assert Schema.infer(table.assign(remedy=np.tile(made_up_names(12), 25))).columns[-1].kind == "category"

@@ -228,8 +228,17 @@ def by_people(name: str, distinct: pd.Series, observed: int) -> Guess | None:
         # Names that no list has are known by their shape, where the column's name or its many labels suggest people.
         suggested = role or levels == observed or (levels >= _FEWEST_SUBJECTS and observed < _MANY_ROWS * levels)
         shaped = suggested and readings.may_be_people() and _share_matching(_some(distinct), _FULL_NAME) >= 0.8
-        found = readings.are_people() or shaped or (role and readings.have_names())
+        # Many words that are neither ordinary nor places, under a header that says nothing.
+        is_bare = all(word in _NO_NAME or len(word) == 1 for word in words)
+        unlisted = is_bare and levels > _FEW_LEVELS and could_be_names(name, distinct)
+        found = readings.are_people() or shaped or unlisted or (role and readings.have_names())
     return Guess("identifier", "it looks like people's names") if found else None
+
+
+def could_be_names(name: str, distinct: pd.Series) -> bool:
+    """Whether the labels are words, and neither they nor the column's name speak of things."""
+    are_words = not _names_things(name) and _share_matching(_some(distinct), r"\pL[\pL .,'’-]{3,}") >= 0.8
+    return are_words and _readings(distinct).may_be_people()
 
 
 def by_labels(name: str, distinct: pd.Series, observed: int) -> Guess | None:

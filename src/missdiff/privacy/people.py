@@ -7,9 +7,9 @@ import pandas as pd
 
 from missdiff.errors import MissDiffError
 from missdiff.groups.keys import find_key, find_outer_key
-from missdiff.privacy.identifiers import names_people, words_in
-from missdiff.privacy.lexicon import word_set
-from missdiff.privacy.linkage import LONGEST_USUAL_RUN, find_traits, link
+from missdiff.privacy.demographics import are_crowds, find_names
+from missdiff.privacy.identifiers import names_people
+from missdiff.privacy.linkage import find_traits, link
 from missdiff.schema.column import Guess
 from missdiff.schema.grid import step_of
 from missdiff.schema.kinds import guess
@@ -18,7 +18,6 @@ from missdiff.schema.variable import Indices
 
 _FEWEST_UNNAMED_PEOPLE = 8
 _STEPS_BETWEEN_SPARSE_VALUES = 5
-_SEX, _LEAST_MIXED_SHARE = word_set("sex gender female male sexe sexo geschlecht"), 0.9
 _LABELS = ("boolean", "category", "ordinal")
 
 
@@ -33,10 +32,12 @@ def find_person(
         return identifier, None, ()
     if level := _find_level(index):
         return None, level, ()
+    if identifier is None and (named := find_names(names, columns, guesses)) is not None:
+        return named, None, ()
     if identifier is None:
         identifier = find_key(names, columns, guesses)
     traits = _find_traits(columns, guesses)
-    if traits and _are_crowds(linked_codes([columns[at] for at in traits]), names, columns):
+    if traits and are_crowds(linked_codes([columns[at] for at in traits]), names, columns):
         traits = ()
     if identifier is None or not traits:
         return identifier, None, traits
@@ -95,19 +96,6 @@ def _find_traits(columns: list[pd.Series], guesses: list[Guess]) -> tuple[int, .
     things = np.array([guesses[at].kind in _LABELS or _is_calendar(guesses[at]) for at in modelled])
     sparse = np.array([_is_sparse(guesses[at]) for at in modelled]) & ~things
     return tuple(modelled[j] for j in find_traits(ranks, things, sparse))
-
-
-def _are_crowds(linked: Indices, names: list[str], columns: list[pd.Series]) -> bool:
-    """Whether the rows that were linked are a town's or a state's: too many for a household, and of both sexes."""
-    sizes = np.bincount(linked)
-    is_large = sizes[linked] > LONGEST_USUAL_RUN
-    if is_large.sum() <= (sizes[linked] > 1).sum() / 2:
-        return False
-    for name, series in zip(names, columns, strict=True):
-        if " ".join(words_in(name)) in _SEX and holds(series) != "nested":
-            sexes = series[is_large].groupby(linked[is_large]).nunique()
-            return bool((sexes > 1).mean() >= _LEAST_MIXED_SHARE)
-    return False
 
 
 def _ranks(series: pd.Series, found: Guess) -> Indices:
