@@ -82,7 +82,7 @@ TOOLS: dict[str, Callable[[Scenario, Tables], Iterator[pd.DataFrame]]] = {
     "complete-cases": run_complete_cases,
 }
 USUAL_TOOLS = ["missdiff", "mice-pmm", "mice-cart", "complete-cases"]
-STATED_TOOLS = ["missdiff-formula", "missdiff", "specialist"]
+STATED_TOOLS = ["missdiff-formula", "specialist"]
 
 
 def extend(cache: Path, name: str, scenario: Scenario, rows: int, tool: str, studies: range) -> None:
@@ -96,7 +96,8 @@ def extend(cache: Path, name: str, scenario: Scenario, rows: int, tool: str, stu
         return
     for study, result in zip(made, TOOLS[tool](scenario, {study: made[study][1] for study in made}), strict=True):
         scored = result.loc[list(scenario.truth)].rename_axis("term")
-        scored = scored.assign(truth=pd.Series(scenario.truth), no_gaps=scenario.analyse(made[study][0]).estimates)
+        full = scenario.analyse(made[study][0])
+        scored = scored.assign(truth=pd.Series(scenario.truth), no_gaps=full.estimates, no_gaps_se=full.variances**0.5)
         scored = scored.assign(study=study, scenario=name, rows=rows, tool=tool)
         scored.to_csv(path, mode="a", header=not path.exists())
 
@@ -105,11 +106,13 @@ def summarise(studies: pd.DataFrame, peer: str) -> dict[str, Any]:
     # Against the estimate from before the cells went missing, most of the sampling noise cancels.
     error = 100 * (studies.estimate - studies.no_gaps) / studies.truth
     covered = (studies.ci_low <= studies.truth) & (studies.truth <= studies.ci_high)
+    covered_without_gaps = (studies.no_gaps - studies.truth).abs() <= stats.norm.ppf(0.975) * studies.no_gaps_se
     paired = studies.dropna(subset="peer_width")
     return {
         "repeats": len(studies),
         "bias, %": f"{error.mean():+.1f} ± {error.sem():.1f}",
         "coverage, %": f"{100 * covered.mean():.1f}",
+        "without gaps, %": f"{100 * covered_without_gaps.mean():.1f}",
         f"width / {peer}'s": f"{paired.width.mean() / paired.peer_width.mean():.2f}" if len(paired) else "",
         "seconds": f"{studies.seconds.mean():.2f}".replace("nan", ""),
     }
@@ -154,7 +157,7 @@ def main() -> None:
                 stop = min(start + STUDIES_PER_ROUND, options.repeats or repeats)
                 extend(cache, name, scenario, rows, tool, range(start, stop))
     table = table_of(cache, names, peer)
-    table = table if options.stated else table.drop(columns="seconds")
+    table = table if options.stated else table.drop(columns=["without gaps, %", "seconds"])
     print(markdown_table(list(table), table.astype(str).to_numpy().tolist()))
 
 

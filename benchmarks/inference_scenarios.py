@@ -138,6 +138,12 @@ def _survival(follow_up: Callable[[Rng, int], Any]) -> Callable[[Rng, int], pd.D
     return make
 
 
+def _half_zero(rng: Rng, rows: int) -> pd.DataFrame:
+    t = _covariates(rng, rows)
+    t = t.assign(a=(t.a > 0) * np.exp(0.2 * t.c + 0.5 * rng.normal(size=rows)))
+    return t.assign(y=0.5 * (t.a + t.b + t.c + t.a * t.b) + rng.normal(size=rows))
+
+
 def _concentration(rng: Rng, rows: int) -> pd.DataFrame:
     t = _covariates(rng, rows).assign(a=lambda t: np.exp(t.a).round(2).clip(lower=0.01))
     return t.assign(y=0.5 * (np.log(t.a) + t.b + t.c) + rng.normal(size=rows))
@@ -256,10 +262,12 @@ def stated_scenarios() -> dict[str, tuple[int, Scenario]]:
         formula="y ~ log(a) + b + c",
         limits=(0.4, 0.8),
     )
+    dose = replace(SCENARIOS["interaction"], make=_half_zero, gaps={"a": (0.5, "y", 1.0)}, formula="y ~ a * b + c")
     return {
         "threshold": (200, stating("threshold", "y ~ I(a > 0.5) + b + c")),
         "subgroup": (200, stating("subgroup", "y ~ a * b + c")),
         "twelve-columns": (200, stating("twelve-columns", "y ~ a * b + c")),
+        "half-zero": (400, dose),
         "binary": (200, stating("binary", "y ~ a + b + c")),
         "counts": (200, counts),
         "survival": (200, cox(lambda rng, rows: rng.uniform(0, 1.5, rows))),

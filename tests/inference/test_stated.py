@@ -8,6 +8,10 @@ from scipy.special import expit
 from missdiff import MissDiffError, multiple_impute
 from missdiff.inference.formula import Formula, StatedModel
 from missdiff.inference.formula_fit import fit_stated
+from missdiff.inference.smcfcs.families import Firth
+from missdiff.inference.smcfcs.regression import Regression
+from missdiff.schema.variable import Variable
+from missdiff.transforms.categorical import CategoricalTransform
 
 ROWS = 1500
 
@@ -83,6 +87,37 @@ def test_a_cost_and_a_flag_are_not_taken_for_survival():
     assert "Cox" not in impute(lose(table, rng, "a"), None).methods_text()
 
 
+def test_the_survival_pair_is_found_among_skewed_numbers_and_other_flags():
+    """Censoring follows the year of entry, as no Cox model has it, and `status` has two kinds of event."""
+    rng, table = study(500)
+    table = table.assign(entry=rng.uniform(0, 1, 500), male=1 * (table.b > 0), marker=np.exp(table.a + table.b))
+    table = survival(rng, table, table.a, end=1.2 - table.entry + 0.05 * rng.random(500))
+    table = lose(table.assign(event=table.event * rng.integers(1, 3, 500)), rng, "a")
+    text = impute(table.rename(columns={"y": "futime", "event": "status"}), None).methods_text()
+    assert "cause-specific Cox models of futime and status" in text
+
+
+def test_a_half_zero_covariate_is_drawn_beyond_its_observed_values():
+    rng, full = study()
+    full["a"] = (full.a > 0) * np.exp(0.5 * rng.normal(size=ROWS))
+    full["y"] = full.a * (2 + full.b) + rng.normal(size=ROWS)
+    table = full.assign(a=full.a.mask(rng.random(ROWS) < 0.3 + 0.7 * (full.y > full.y.quantile(0.97))))
+    copies = impute(table, "y ~ a * b")
+    assert ratios(copies, full, "y ~ a * b")[["a", "a:b"]].tolist() == pytest.approx([1, 1], abs=0.05)
+    assert copies[0].a.max() > table.a.max()
+    assert (copies[0].a == 0).mean() == pytest.approx((full.a == 0).mean(), abs=0.02)
+
+
+def test_a_stated_logistic_regression_is_drawn_around_firths_estimate():
+    """In a 2 × 2 table that adds a half to each cell. The log-odds are those of the first level."""
+    counts = np.array([12, 3, 4, 10])
+    x, y = np.repeat([[0.0, 0, 1, 1], [0, 1, 0, 1]], counts, 1)
+    transform = CategoricalTransform.fit(Variable("y", "category", support=(0.0, 1.0)), y, 0)
+    design, response = np.tile(np.c_[np.ones_like(x), 5 * (x - 0.5)], (20_000, 1, 1)), np.tile(y, (20_000, 1))
+    drawn = Regression(0, Firth(transform), np.empty(0, int)).draw(design, response, None, np.random.default_rng(0))
+    assert 5 * drawn.slopes[:, 0, 1].mean() == pytest.approx(np.log(counts + 0.5) @ [-1, 1, 1, -1], abs=0.05)
+
+
 def test_strata_and_labelled_events():
     rng, full = study()
     full["site"] = rng.choice(["north", "south"], ROWS)
@@ -109,7 +144,7 @@ def test_columns_outside_the_formula_inform_the_imputations_even_in_a_wide_table
     proxies = {f"near_{name}": full[name] + 0.1 * rng.normal(size=400) for name in "ay"}
     copies = impute(lose(full, rng, "a", "y").join(noise).assign(**proxies), "y ~ a", find_rules=False)
     assert ((copies[0][["a", "y"]] - full[["a", "y"]]).std() < 0.2).all()
-    assert "values of a, y were then redrawn" in copies.methods_text()
+    assert "values of a and y were then redrawn" in copies.methods_text()
 
 
 @pytest.mark.parametrize(

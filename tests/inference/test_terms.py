@@ -66,7 +66,7 @@ def test_an_effect_in_one_group_is_kept(subgroups):
 
 def test_the_methods_text_names_the_redrawn_columns_and_the_product(subgroups):
     text = subgroups[2].methods_text()
-    assert "The imputed values of group, dose, y were then redrawn" in text
+    assert "The imputed values of group, dose and y were then redrawn" in text
     assert "y (with group × dose" in text
 
 

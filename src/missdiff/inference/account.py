@@ -39,3 +39,8 @@ def moment_traces(history: Floats, names: Mapping[int, str]) -> dict[str, Floats
         for variable, name in names.items()
         for k, moment in enumerate(("mean", "SD"))
     }
+
+
+def in_words(items: Sequence[str]) -> str:
+    """As in "a, b and c", with none left out."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -56,9 +56,11 @@ class EnsembleObjective(AnyOrderObjective):
 
     def renew_rows(self, network: AnyOrderNetwork, index: int, steps: int) -> None:
         # A long table's rows are met too seldom to be memorised, and imputing them costs more than the steps.
-        rounds = 2 if 2 * steps * self.size <= MOST_PASSES_PER_REFILL * self.batches.split.training.shape[1] else 1
-        if not index or (index - 1) % rounds == 0:
-            self.batches.renew(network if index else None, (rounds if index else 1) * steps * self.size)
+        # Its first rounds make do with the observed cells.
+        rounds = MOST_PASSES_PER_REFILL * self.batches.split.training.shape[1] // (steps * self.size)
+        first, rounds = (2, 3) if rounds >= 3 else (1, max(rounds, 1))
+        if not index or (index >= first and (index - first) % rounds == 0):
+            self.batches.renew(network if index else None, (rounds if index else first) * steps * self.size)
 
     def begin_round(self, network: AnyOrderNetwork, steps: int) -> Iterator[Sequence[Tensor]]:
         self.untrained = self.untrained or with_own_weights(network)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from missdiff._version import __version__
-from missdiff.inference.account import Account
+from missdiff.inference.account import Account, in_words
 from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.settings import Settings
 from missdiff.wording import counted
@@ -68,7 +68,7 @@ def methods_text(
     is_used = {
         c.name: c.modelled or (learned.by_person and at == learned.schema.person) for at, c in enumerate(columns)
     }
-    used, unused = (_in_words([name for name in is_used if is_used[name] == wanted]) for wanted in (True, False))
+    used, unused = (in_words([name for name in is_used if is_used[name] == wanted]) for wanted in (True, False))
     effort = f", effort {settings.effort:g}" * (settings.effort != 1)
     limit = f", training limited to {settings.max_seconds:g} seconds" if settings.max_seconds else ""
     departures = " and ".join(clause for account in accounts for clause in account.departures)
@@ -89,14 +89,10 @@ def methods_text(
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 
-def _in_words(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
 def _missing_text(learned: "FittedState", tally: Tally) -> list[str]:
     columns, rows, incomplete = learned.schema.descriptions(), len(tally.missing), tally.missing.any(1).sum()
     counts = zip(columns, tally.missing.sum(0), strict=True)
-    where = _in_words([f"{column.name} ({count:,}; {count / rows:.1%})" for column, count in counts if count])
+    where = in_words([f"{column.name} ({count:,}; {count / rows:.1%})" for column, count in counts if count])
 
     def left_empty(modelled: bool) -> str:
         return ", ".join(

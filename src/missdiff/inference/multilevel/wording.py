@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from missdiff.inference.account import Account, moment_traces
+from missdiff.inference.account import Account, in_words, moment_traces
 from missdiff.inference.multilevel.families import Counts, Sequential
 from missdiff.inference.multilevel.layout import Study
 from missdiff.inference.multilevel.sampler import Sampler
@@ -27,7 +27,7 @@ def account_of(study: Study, sampler: Sampler, structure: Structure) -> Account:
 
     def sentence(text: str, variables: Iterable[int]) -> str:
         listed = [names[j] for j in sorted(set(variables))]
-        return text.replace("{}", " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))) * bool(listed)
+        return text.replace("{}", in_words(listed)) * bool(listed)
 
     time = "time" if study.time_variable is None else names[study.time_variable]
     mixed = [target for target, _ in targets if target.random is not None]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,19 @@ from missdiff.schema.variable import Bounds, Flags, Floats
 from missdiff.threads import count_workers
 from missdiff.transforms.decoder import Shifts
 
-SWEEPS_TO_FIT, CANDIDATES_TO_FIT = 12, 8
-SWEEPS_TO_DRAW, CANDIDATES_TO_DRAW = 4, 24
 LONG_TABLE_ROWS = 10_000
 FLOATS_PER_GROUP = 2_000_000
+
+
+class Sweeps(NamedTuple):
+    count: int
+    candidates: int
+
+
+# To fit, and to draw.
+USUAL_SWEEPS = Sweeps(12, 8), Sweeps(4, 24)
+# In a long table the networks start the sampler close to its goal, unless a formula has spared their training.
+FEW_SWEEPS = Sweeps(6, 6), Sweeps(2, 12)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Smcfcs:
     groups: list[tuple[slice, CoefficientSet]]  # as many members together as memory allows
     stated: BoundFormula | None
     is_alone: bool  # whether the networks were left untrained, since every value is redrawn
+    to_draw: Sweeps
     history: Floats  # of `imputed_moments`: (sweeps, 2, members, variables)
 
     @classmethod
@@ -47,19 +58,20 @@ class Smcfcs:
             return None
         filled = method.fill(task.values, task.decoder, task.rng)
         missing, weights = np.isnan(task.values), None if task.people is None else task.weights
-        history = np.full((SWEEPS_TO_FIT, 2, len(filled), missing.shape[1]), np.nan)
+        to_fit, to_draw = USUAL_SWEEPS if stated or len(missing) < LONG_TABLE_ROWS else FEW_SWEEPS
+        history = np.full((to_fit.count, 2, len(filled), missing.shape[1]), np.nan)
 
         def fit_group(members: slice, rng: np.random.Generator, stage: Monitor) -> tuple[slice, CoefficientSet]:
             completion = Completion(joint, filled[members], task.constraints, rng, bounds)
             own_weights = None if weights is None else weights[members]
             fitted = completion.draw_coefficients({}, missing, own_weights)
-            for sweep in range(SWEEPS_TO_FIT):
+            for sweep in range(to_fit.count):
                 if stage.is_late() and not stated:
                     break
-                completion.sweep(fitted, missing, _affordable(CANDIDATES_TO_FIT, missing, stated))
+                completion.sweep(fitted, missing, to_fit.candidates)
                 fitted = completion.draw_coefficients(fitted, missing, own_weights)
                 history[sweep, :, members] = imputed_moments(completion.filled, completion.unknown(missing))
-                stage.report(sweep / SWEEPS_TO_FIT)
+                stage.report(sweep / to_fit.count)
             return members, fitted
 
         size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis)))
@@ -69,14 +81,15 @@ class Smcfcs:
         rngs = [task.rng] if len(slices) == 1 else task.rng.spawn(len(slices))
         jobs = [partial(fit_group, *group) for group in zip(slices, rngs, strict=True)]
         groups = task.monitor.share_among(jobs, [1] * len(jobs), workers)
-        return cls(joint, groups, stated, redraws_everything(task, stated), history[~np.isnan(history).all((1, 2, 3))])
+        done = history[~np.isnan(history).all((1, 2, 3))]
+        return cls(joint, groups, stated, redraws_everything(task, stated), to_draw, done)
 
     def redrawn_variables(self) -> list[int]:
         return sorted(regression.variable for regression in self.joint.redrawn)
 
     def account(self) -> Account:
         redrawn = {j: self.joint.basis.transforms[j].variable.name for j in self.redrawn_variables()}
-        sweeps = len(self.history) + SWEEPS_TO_DRAW
+        sweeps = len(self.history) + self.to_draw.count
         sentences = describe(self.joint, self.stated, sweeps, np.isfinite(self.history).sum((0, 1, 2)) > 0)
         return Account(sentences, traces=moment_traces(self.history, redrawn))
 
@@ -92,10 +105,5 @@ class Smcfcs:
         """Change the networks' imputations, in place, into draws under each member's coefficients."""
         for members, fitted in self.groups:
             completion = Completion(self.joint, filled[members], constraints, rng, bounds)
-            for _ in range(SWEEPS_TO_DRAW):
-                completion.sweep(fitted, missing, _affordable(CANDIDATES_TO_DRAW, missing, self.stated), shifts)
-
-
-def _affordable(candidates: int, missing: Flags, stated: BoundFormula | None) -> int:
-    """In a long table the networks start the sampler close to its goal, unless a formula has spared their training."""
-    return candidates if stated or len(missing) < LONG_TABLE_ROWS else candidates // 2
+            for _ in range(self.to_draw.count):
+                completion.sweep(fitted, missing, self.to_draw.candidates, shifts)

@@ -1,5 +1,8 @@
 """The joint model in words, for the methods text."""
 
+from itertools import groupby
+
+from missdiff.inference.account import in_words
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.basis import CONSTANT, Basis
 from missdiff.inference.smcfcs.cox import Cox
@@ -20,17 +23,18 @@ def describe(joint: JointModel, stated: BoundFormula | None, sweeps: int, incomp
         added = [names[j] for j in sorted(read - set(stated.variables.values()))]
         added += _further_terms(first, joint.basis)
         model = f"the {_MODELS[stated.model.family]} model {stated.model.formula.text}"
-        aims.append(model + f" (to which {', '.join(added)} {'were' if added[1:] else 'was'} added)" * bool(added))
+        aims.append(model + f" (to which {in_words(added)} {'were' if added[1:] else 'was'} added)" * bool(added))
         kept = [names[j] for j in stated.variables.values() if incomplete[j] and j not in redrawn]
-    for outcome in found:
-        terms, explained = ", ".join(_further_terms(outcome, joint.basis)), [names[j] for j in outcome.explained]
+    for explained, (outcome, *causes) in groupby(found, lambda outcome: outcome.explained):
+        terms = dict.fromkeys(term for each in (outcome, *causes) for term in _further_terms(each, joint.basis))
         kind = "a Cox model" if isinstance(outcome.family, Cox) else "a regression"
-        aims.append(f"{kind} of {' and '.join(explained)}" + f" (with {terms})" * bool(terms))
-    aim = f", to be compatible (Bartlett and others 2015) with {' and with '.join(dict.fromkeys(aims))}" * bool(aims)
+        model = f"{'cause-specific Cox models' if causes else kind} of {in_words([names[j] for j in explained])}"
+        aims.append(model + f" (with {in_words(list(terms))})" * bool(terms))
+    aim = f", to be compatible (Bartlett and others 2015) with {in_words(aims)}" * bool(aims)
     return [
-        f"The imputed values of {', '.join(names[j] for j in redrawn)} were then redrawn from Bayesian regressions in "
-        f"{sweeps} iterations of data augmentation{aim}",
-        *[f"Those of {', '.join(kept)} were not redrawn"] * bool(kept),
+        f"The imputed values of {in_words([names[j] for j in redrawn])} were then redrawn from Bayesian regressions "
+        f"in {sweeps} iterations of data augmentation{aim}",
+        *[f"Those of {in_words(kept)} were not redrawn"] * bool(kept),
     ]
 
 

@@ -16,13 +16,12 @@ from missdiff.glm import fit_counts, fit_logistic, newton_step
 from missdiff.inference.smcfcs.basis import is_nominal
 from missdiff.inference.smcfcs.posterior import PRIOR_PRECISION, CoefficientPosterior, Coefficients
 from missdiff.nn.distribution import Predictive
-from missdiff.schema.variable import Flags, Floats
+from missdiff.schema.variable import Flags, Floats, Indices
 from missdiff.transforms.categorical import nearest
 from missdiff.transforms.lookup import midpoints
 from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform
 
-MOST_LEVELS = 8
 KNOTS = 200
 STEPS_TO_RECENTRE = 4
 DONORS, SHARE_OF_DONORS = 24, 0.03
@@ -83,11 +82,11 @@ class Normal(Drawable):
 
     def fit(self, design: Floats, response: Floats, weight: Floats, start: Coefficients) -> CoefficientPosterior:
         """For least squares, one Newton step is exact."""
-        rows, terms = design.shape[1:]
+        rows, terms = np.count_nonzero(weight) / len(weight), design.shape[2]
         residual = self.target(response) - start.predict(design)
         step, precision = newton_step(design, residual * weight, weight, start.slopes, PRIOR_PRECISION)
         residual -= step @ design.swapaxes(1, 2)
-        squares = (residual**2 * weight).sum(2, keepdims=True) * rows / weight.sum(2, keepdims=True)
+        squares = (residual**2 * weight).sum(2, keepdims=True) * rows / (weight.sum(2, keepdims=True) + 1e-12)
         df = max(rows - terms, 1)
         return CoefficientPosterior(Coefficients(start.slopes + step, np.sqrt(squares / df) + 1e-6), precision, df)
 
@@ -153,12 +152,12 @@ class Logistic(Drawable):
     def outputs(self) -> int:
         return len(self.transform.variable.support) - 1
 
+    def level(self, column: Floats) -> Indices:
+        return nearest(np.array(self.transform.variable.support), column)
+
     def target(self, column: Floats) -> Floats:
         """1 for the row's level, -1 for the earlier ones, and 0 for the later ones, of which the row says nothing."""
-        level, output = (
-            nearest(np.array(self.transform.variable.support), column)[:, None],
-            np.arange(self.outputs)[:, None],
-        )
+        level, output = self.level(column)[:, None], np.arange(self.outputs)[:, None]
         signs: Floats = 1.0 * (level == output) - (level > output)
         return signs
 
@@ -202,6 +201,25 @@ class Logistic(Drawable):
     def predictive(self, predictor: Floats, fitted: Coefficients, rng: np.random.Generator) -> Predictive:
         later = expit(-predictor).cumprod(1)
         return Predictive.of_classes(torch.from_numpy(-np.diff(later, axis=1, prepend=1, append=0)))
+
+
+@dataclass(frozen=True)
+class Firth(Logistic):
+    """A logistic regression whose slopes are drawn without the bias of maximum likelihood, H⁻¹Xᵀ h (p − ½).
+
+    The imputations would pass that bias on to the same regression, on top of its own. h is a row's leverage.
+    """
+
+    def draw(
+        self, posterior: CoefficientPosterior, design: Floats, response: Floats, rng: np.random.Generator
+    ) -> Coefficients:
+        p, covariance = expit(posterior.mode.predict(design)), np.linalg.inv(posterior.precision)
+        weight = p * (1 - p) * (self.target(response) != 0)
+        leverage = weight * (design[:, None] @ covariance * design[:, None]).sum(3)
+        score = (leverage * (0.5 - p)) @ design
+        score -= score[..., :1] * posterior.precision[..., 0] / posterior.precision[..., :1, 0]  # the share stays
+        drawn = super().draw(posterior, design, response, rng)
+        return drawn._replace(slopes=drawn.slopes + (covariance @ score[..., None])[..., 0])
 
 
 @dataclass(frozen=True)
@@ -268,19 +286,6 @@ def _log_odds_of_the_share(predictor: Floats, at_risk: Flags) -> tuple[Floats, F
 def can_draw(transform: Transform) -> bool:
     """A regression would smooth a number's point masses away, and knows nothing of classes that hold several levels."""
     return len(transform.shares) == max(len(transform.variable.support), 1)
-
-
-def covariate_family(transform: Transform, *, needed: bool = False) -> Drawable | None:
-    """The family that keeps a variable's shape. Unless one is `needed`, None leaves an awkward one to the networks."""
-    if isinstance(transform, NumericTransform):
-        family = Normal if can_draw(transform) else Matching if needed else None
-        return family and family(transform, transform.knots, transform.knot_scores)
-    support = np.array(transform.variable.support)
-    if len(support) < 2 or not can_draw(transform) or (len(support) > MOST_LEVELS and not needed):
-        return None
-    if len(support) <= MOST_LEVELS or is_nominal(transform):
-        return Logistic(transform)
-    return Matching(transform, support, np.linspace(-2, 2, len(support)))
 
 
 def outcome_families(transform: Transform, column: Floats, *stated: Callable[[Floats], Floats]) -> list[Drawable]:

@@ -27,6 +27,8 @@ PENALTY_OF_A_CUT = 3.5  # in nats, for having tried them all
 # With fewer rows a sizeable term can go unproven, so those of the strongest predictors need less evidence, or none.
 ROWS_TO_PROVE_A_TERM, STRONGEST = 500, 3
 PENALTY_OF_A_LIKELY_PRODUCT, PENALTY_OF_A_LIKELY_STEP = -0.6, 2.5
+# The prior odds of being the first outcome go with this power of what main effects explain, in nats per row.
+HEREDITY, LEAST_EXPLAINED = 6.0, 0.01
 
 
 class Known(NamedTuple):
@@ -40,6 +42,7 @@ class Known(NamedTuple):
 class Found(NamedTuple):
     regression: AnyRegression
     gain: float
+    log_prior: float = 0.0
 
 
 def find_outcomes(
@@ -48,7 +51,8 @@ def find_outcomes(
     """Each outcome is regressed on every variable but the outcomes before it, so that together they are one model.
 
     `filled` holds a few completions of the rows. An interaction shows in the regression of each variable that it
-    involves, and is given to the one that gains most. The basis comes back with a column for each step.
+    involves, and is given to the one that gains most. Few rows leave that to chance, so a variable that the others
+    explain well has a head start. The basis comes back with a column for each step.
     """
     expanded, pool, outcomes = basis.expand(filled), list(basis.used), list[AnyRegression]()
 
@@ -56,7 +60,9 @@ def find_outcomes(
 
     def search(variable: int, *explained: int) -> _Search:
         rows, others = seen[:, variable], [j for j in pool if j not in (variable, *explained)]
-        return _Search(basis, variable, others, expanded[:, rows], filled[:, rows], seen[rows], is_lenient)
+        return _Search(
+            basis, variable, others, expanded[:, rows], filled[:, rows], seen[rows], (~rows).sum(), is_lenient
+        )
 
     def keep(selection: _Search, regression: AnyRegression) -> None:
         nonlocal basis, expanded, pool
@@ -71,7 +77,7 @@ def find_outcomes(
         keep(selection, selection.around(outcome))
     least = LEAST_GAIN_BESIDE_A_KNOWN_OUTCOME if known else LEAST_GAIN
     firsts = [search(variable).best(1, least) for variable in pool if eligible[variable]]
-    for first in sorted(filter(None, firsts), key=lambda found: -found.gain):
+    for first in sorted(filter(None, firsts), key=lambda found: -found.gain - found.log_prior):
         selection = search(first.regression.variable)
         if len(outcomes) < MOST_OUTCOMES and (found := selection.best(MOST_EXTRA_TERMS, least)):
             keep(selection, selection.ordered_or_not(found.regression))
@@ -89,6 +95,7 @@ class _Search:
         expanded: Floats,
         filled: Floats,
         seen: Flags,
+        unseen: int,
         is_lenient: bool,
     ) -> None:
         self.is_lenient = is_lenient
@@ -97,7 +104,10 @@ class _Search:
         self.observed = np.tile(seen, (self.copies, 1))
         self.seen = np.tile(~(~seen @ basis.reads.T), (self.copies, 1))
         self.effects = basis.main_effects(basis.as_values, others).shape[1]
-        self.spare_terms = (len(seen) - ROWS_PER_EFFECT * self.effects) // ROWS_PER_EXTRA_TERM
+        spare_rows = len(seen) - ROWS_PER_EFFECT * self.effects
+        # A variable that is mostly missing must not lose its place as an outcome to the others for that alone.
+        others_have_room = spare_rows + unseen >= ROWS_PER_EXTRA_TERM
+        self.spare_terms = max(spare_rows // ROWS_PER_EXTRA_TERM, int(spare_rows > 0 and others_have_room))
         self.scan = StepScan([j for j in others if not is_nominal(basis.transforms[j])], self.filled[0], self.observed)
         self.first_step = len(basis)
 
@@ -107,13 +117,17 @@ class _Search:
         if not families or not self.others:
             return None
         as_scores = basis.main_effects(basis.as_scores, self.others)
-        flat = max(self._fit(Regression(self.variable, family, as_scores))[1] for family in families)
+        flat, unexplained = (
+            max(self._fit(Regression(self.variable, family, terms))[1] for family in families)
+            for terms in (as_scores, as_scores[:, :1])
+        )
         grown = (
             self._grow(Regression(self.variable, family, basis.main_effects(columns, self.others)), columns, room)
             for family, columns in product(families, (basis.as_values, basis.as_scores))
         )
-        regression, merit = max(grown, key=lambda found: found.gain)
-        return Found(regression, merit - flat) if merit - flat > least_gain else None
+        regression, merit, _ = max(grown, key=lambda found: found.gain)
+        log_prior = HEREDITY * np.log(max((flat - unexplained) * self.copies / len(column), LEAST_EXPLAINED))
+        return Found(regression, merit - flat, log_prior) if merit - flat > least_gain else None
 
     def around(self, known: Known) -> AnyRegression:
         """The known terms, the other variables' main effects if there is evidence for so many, and what else pays.

@@ -10,7 +10,8 @@ import torch
 from missdiff.inference.ensemble import ROWS_TO_TRUST_THE_BOOTSTRAP, with_more_contrasts
 from missdiff.inference.formula_values import BoundFormula
 from missdiff.inference.smcfcs.basis import Basis, is_nominal
-from missdiff.inference.smcfcs.families import can_draw, covariate_family, normal_on
+from missdiff.inference.smcfcs.covariates import covariate_family
+from missdiff.inference.smcfcs.families import can_draw, normal_on
 from missdiff.inference.smcfcs.joint import JointModel
 from missdiff.inference.smcfcs.search import find_outcomes
 from missdiff.inference.smcfcs.stated import stated_outcome
@@ -83,7 +84,9 @@ def redraws_everything(task: TrainingTask, stated: BoundFormula | None) -> bool:
     """Whether it is certain in advance that no missing value keeps the networks' draw."""
     redrawn = set(stated.variables.values()) - set(_never_redrawn(stated)) if stated else set()
     return bool(stated) and all(
-        j in redrawn and task.constraints.is_free(j) and covariate_family(task.transforms[j], needed=True)
+        j in redrawn
+        and task.constraints.is_free(j)
+        and covariate_family(task.transforms[j], task.values[:, j], needed=True)
         for j in np.flatnonzero(np.isnan(task.values).any(0)).tolist()
     )
 

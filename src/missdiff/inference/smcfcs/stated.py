@@ -11,7 +11,7 @@ from missdiff.inference.smcfcs.cox import Cox
 from missdiff.inference.smcfcs.families import (
     Counts,
     Family,
-    Logistic,
+    Firth,
     Matching,
     Normal,
     can_draw,
@@ -52,7 +52,7 @@ def _families(stated: BoundFormula, transform: Transform, rows: Floats) -> Seque
     variable = stated.outcome_variables[0]
     column = rows[:, variable]
     if is_nominal(transform):
-        return [Logistic(transform)] * can_draw(transform)
+        return [Firth(transform)] * can_draw(transform)
     if stated.model.family == "poisson" and np.array_equal(stated.response(rows), column):
         return [Counts(transform)]
 

@@ -41,7 +41,8 @@ def validated(
         predicted = Predictive(*(part[:MEMBERS].cpu() for part in baseline(own.variable, held_out)))
         by_networks = completion.draw(own.variable, task.transforms[own.variable], predicted, every, DRAWS)
         # Draws from one set of candidates repeat each other, which the score would take for too little spread.
-        halves = np.split(completion.propose(own, fitted, every, 2 * DRAWS), 2)
+        proposal = completion.predict(own, fitted, every)
+        halves = np.split(completion.draw(own.variable, own.family.transform, proposal, every, 2 * DRAWS), 2)
         read = (joint.basis.reading(own.variable, half, completion.filled) for half in halves)
         picked = (completion.choose(own, fitted, every, columns, DRAWS // 2) for columns in read)
         by_regressions = np.concatenate([np.take_along_axis(*half, 0) for half in zip(halves, picked, strict=True)])
