@@ -108,6 +108,16 @@ def test_a_half_zero_covariate_is_drawn_beyond_its_observed_values():
     assert (copies[0].a == 0).mean() == pytest.approx((full.a == 0).mean(), abs=0.02)
 
 
+@pytest.mark.parametrize("random", ["", " + (1 | site)"])
+def test_a_score_near_its_ceiling_is_drawn_with_its_narrow_top(random):
+    rng, full = study()
+    full["y"] = np.sqrt(np.maximum(10 + 2.5 * full.a + 2 * rng.normal(size=ROWS), 0.5))
+    hidden = rng.random(ROWS) < 0.5
+    table = full.assign(y=full.y.mask(hidden), site=np.arange(ROWS) // 30 if random else 0)
+    fills = np.array([copy.y[hidden & (full.a > 1)] for copy in impute(table, "y ~ a" + random)])
+    assert fills.std() == pytest.approx(full.y[full.a > 1].std(), rel=0.12)
+
+
 def test_a_stated_logistic_regression_is_drawn_around_firths_estimate():
     """In a 2 × 2 table that adds a half to each cell. The log-odds are those of the first level."""
     counts = np.array([12, 3, 4, 10])

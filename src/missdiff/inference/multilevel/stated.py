@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import skew
+from scipy.stats import gmean, skew
 
 from missdiff.errors import MissDiffError
 from missdiff.inference.formula import Formula
@@ -19,6 +19,7 @@ from missdiff.settings import Settings
 from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform
 
+FEWEST_ROWS_TO_COMPARE, LEAST_GAIN_OF_A_SQUARE, KNOTS = 30, 3.0, 50
 MOST_SKEWNESS = 1.0  # of a positive outcome, past which a normal one that is cut off at zero has too high a mean
 MOST_ROWS_TO_STANDARDISE = 5000
 
@@ -54,7 +55,7 @@ def stated_outcome(
         tuple(variables[::-1] if formula.is_survival else variables[:1]),
         _blocks(stated, usual),
         tuple(block for terms in random for block in _blocks(terms, usual)),
-        _family(stated, transforms[variables[0]], usual),
+        _family(stated, transforms[variables[0]], usual, values[:, :width]),
         f"the {family} analysis model {formula.text}, extended by the other variables"
         + f" and with fixed effects in place of the random ones for {others}" * bool(others),
     )
@@ -83,7 +84,7 @@ def _blocks(stated: BoundFormula, usual: Floats) -> tuple[Block, ...]:
     return (Block(frozenset(stated.predictor_variables), compute),) if kept.any() else ()
 
 
-def _family(stated: BoundFormula, transform: Transform, usual: Floats) -> Family | None:
+def _family(stated: BoundFormula, transform: Transform, usual: Floats, values: Floats) -> Family | None:
     """None where the outcome's usual regressions, with the formula's terms, suit its values better."""
     formula, family, variable = stated.model.formula, stated.model.family, stated.outcome_variables[0]
     offset = _on_columns(stated, lambda bound, rows: bound.model.offset(bound.frame(rows)).reshape(rows.shape[:-1]))
@@ -98,6 +99,9 @@ def _family(stated: BoundFormula, transform: Transform, usual: Floats) -> Family
     if is_plain and column.min() >= 0 and skew(column) > MOST_SKEWNESS:
         return None
     scale = Scale.linear(transform, column)
+    if is_plain and transform.knots[0] >= 0 and _is_better_squared(stated, values):
+        knots = np.linspace(transform.knots[0], transform.knots[-1], KNOTS)
+        scale = Scale(knots, (knots**2 - np.mean(column**2)) / np.std(column**2), False)
     if not is_plain and len(formula.outcome_columns) == 1:
         knots = np.unique(np.clip(transform.knots, *transform.reach))
         rows = usual.T[:1].repeat(len(knots), 0)
@@ -109,6 +113,17 @@ def _family(stated: BoundFormula, transform: Transform, usual: Floats) -> Family
             return None
         scale = Scale(knots, scores, False)
     return Sequential.of(variable, transform, scale, column)
+
+
+def _is_better_squared(stated: BoundFormula, values: Floats) -> bool:
+    """By Box and Cox's likelihood in the complete rows. A score near its ceiling often is."""
+    rows = values[~np.isnan(values[:, list(stated.variables.values())]).any(1)][:MOST_ROWS_TO_STANDARDISE]
+    if len(rows) < FEWEST_ROWS_TO_COMPARE or (outcome := stated.response(rows)).min() <= 0 or skew(outcome) >= 0:
+        return False
+    design = np.column_stack([np.ones(len(rows)), np.nan_to_num(stated.design(rows), posinf=0, neginf=0)])
+    powers = np.column_stack([outcome, outcome**2 / 2 / gmean(outcome)])
+    plain, squared = (powers - design @ np.linalg.lstsq(design, powers)[0]).std(0) + 1e-12
+    return bool(len(rows) * np.log(plain / squared) > LEAST_GAIN_OF_A_SQUARE)
 
 
 def _spells(stated: BoundFormula, values: Floats) -> Floats:

@@ -25,7 +25,7 @@ FLOATS_PER_GROUP = 2_000_000
 
 
 class Sweeps(NamedTuple):
-    count: int
+    iterations: int
     candidates: int
 
 
@@ -59,19 +59,19 @@ class Smcfcs:
         filled = method.fill(task.values, task.decoder, task.rng)
         missing, weights = np.isnan(task.values), None if task.people is None else task.weights
         to_fit, to_draw = USUAL_SWEEPS if stated or len(missing) < LONG_TABLE_ROWS else FEW_SWEEPS
-        history = np.full((to_fit.count, 2, len(filled), missing.shape[1]), np.nan)
+        history = np.full((to_fit.iterations, 2, len(filled), missing.shape[1]), np.nan)
 
         def fit_group(members: slice, rng: np.random.Generator, stage: Monitor) -> tuple[slice, CoefficientSet]:
             completion = Completion(joint, filled[members], task.constraints, rng, bounds)
             own_weights = None if weights is None else weights[members]
             fitted = completion.draw_coefficients({}, missing, own_weights)
-            for sweep in range(to_fit.count):
+            for sweep in range(to_fit.iterations):
                 if stage.is_late() and not stated:
                     break
                 completion.sweep(fitted, missing, to_fit.candidates)
                 fitted = completion.draw_coefficients(fitted, missing, own_weights)
                 history[sweep, :, members] = imputed_moments(completion.filled, completion.unknown(missing))
-                stage.report(sweep / to_fit.count)
+                stage.report(sweep / to_fit.iterations)
             return members, fitted
 
         size = max(1, FLOATS_PER_GROUP // (len(missing) * len(joint.basis)))
@@ -89,7 +89,7 @@ class Smcfcs:
 
     def account(self) -> Account:
         redrawn = {j: self.joint.basis.transforms[j].variable.name for j in self.redrawn_variables()}
-        sweeps = len(self.history) + self.to_draw.count
+        sweeps = len(self.history) + self.to_draw.iterations
         sentences = describe(self.joint, self.stated, sweeps, np.isfinite(self.history).sum((0, 1, 2)) > 0)
         return Account(sentences, traces=moment_traces(self.history, redrawn))
 
@@ -105,5 +105,5 @@ class Smcfcs:
         """Change the networks' imputations, in place, into draws under each member's coefficients."""
         for members, fitted in self.groups:
             completion = Completion(self.joint, filled[members], constraints, rng, bounds)
-            for _ in range(self.to_draw.count):
+            for _ in range(self.to_draw.iterations):
                 completion.sweep(fitted, missing, self.to_draw.candidates, shifts)

@@ -1,9 +1,11 @@
 """The families from which a covariate's values are proposed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import skew
+from scipy.special import boxcox
+from scipy.stats import boxcox_llf
 
 from missdiff.inference.smcfcs.basis import is_nominal
 from missdiff.inference.smcfcs.families import Drawable, Logistic, Matching, Normal, can_draw, normal_on
@@ -17,6 +19,7 @@ from missdiff.transforms.table import Transform
 
 MOST_LEVELS = 8
 MOST_POINT_MASSES, FEWEST_OTHER_VALUES = 2, 20  # of a two-part model
+POWERS, PENALTY_OF_A_POWER = (0.0, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0), 2.0  # in nats
 
 
 def covariate_family(transform: Transform, column: Floats, *, needed: bool = False) -> Drawable | None:
@@ -59,15 +62,19 @@ class TwoPart(Normal):
 
     @classmethod
     def of(cls, transform: NumericTransform, column: Floats) -> "TwoPart | None":
-        """On the scale that leaves the other values least skewed."""
         others = column[~np.isnan(column) & ~np.isin(column, transform.point_masses)]
         if len(transform.point_masses) > MOST_POINT_MASSES or len(np.unique(others)) < FEWEST_OTHER_VALUES:
             return None
         transform = _reaching_further(transform, others.max())
-        normals = filter(None, (normal_on(scale, transform, others) for scale in (np.positive, np.cbrt, np.log)))
-        best = min(normals, key=lambda normal: abs(skew(normal.target(others)[:, 0])))
-        scaled = replace(transform, knots=best.knots, knot_scores=best.knot_scores)
-        return cls(scaled, best.knots, best.knot_scores, PointMasses(transform))
+        if not (normal := normal_on(_box_cox(others), transform, others)):
+            return None
+        # The other values must not be rounded onto a point mass at either end.
+        masses, margin = transform.point_masses, 0.501 * transform.variable.step
+        low = masses[masses < others.min()].max(initial=-np.inf) + margin
+        high = masses[masses > others.max()].min(initial=np.inf) - margin
+        knots = np.unique(normal.knots.clip(low, high))
+        scores = normal.target(knots)[:, 0]
+        return cls(replace(transform, knots=knots, knot_scores=scores), knots, scores, PointMasses(transform))
 
     @property
     def outputs(self) -> int:
@@ -92,6 +99,14 @@ class TwoPart(Normal):
         # A transform's class 0 is its continuous part.
         classes = self.masses.predictive(predictor[:, :-1], fitted, rng).log_probability.roll(1, 1)
         return super().predictive(predictor[:, -1:], fitted, rng)._replace(log_probability=classes)
+
+
+def _box_cox(column: Floats) -> Callable[[Floats], Floats]:
+    """The log unless another power is clearly likelier, since gaps among the high values make a tail look light."""
+    if column.min() <= 0:
+        return np.positive
+    power = max(POWERS, key=lambda power: boxcox_llf(power, column) - PENALTY_OF_A_POWER * bool(power))
+    return lambda values: boxcox(values, power)
 
 
 def _reaching_further(transform: NumericTransform, highest: float) -> NumericTransform:

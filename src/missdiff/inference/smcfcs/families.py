@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.special import expit, gammaln, log_expit, ndtr
+from scipy.stats import skew
 
 from missdiff.glm import fit_counts, fit_logistic, newton_step
 from missdiff.inference.smcfcs.basis import is_nominal
@@ -289,7 +290,7 @@ def can_draw(transform: Transform) -> bool:
 
 
 def outcome_families(transform: Transform, column: Floats, *stated: Callable[[Floats], Floats]) -> list[Drawable]:
-    """The families in which an analyst would regress this variable: as it is, on the log scale, or as `stated`."""
+    """The families in which an analyst would regress this variable: as it is, logged, squared, or as `stated`."""
     if is_nominal(transform):
         return [Logistic(transform)] if len(transform.variable.support) == 2 else []
     if not column.std():
@@ -297,7 +298,8 @@ def outcome_families(transform: Transform, column: Floats, *stated: Callable[[Fl
     if not isinstance(transform, NumericTransform):
         support = np.array(transform.variable.support)
         return [Normal(transform, support, (support - column.mean()) / column.std())]
-    scales: list[Callable[[Floats], Floats]] = [np.positive, np.log, *stated]
+    # A score near its ceiling leans left. Taken as normal, it steepens the slopes where it is low.
+    scales: list[Callable[[Floats], Floats]] = [np.positive, np.log, *stated, *[np.square] * bool(skew(column) < 0)]
     return [family for scale in scales if (family := normal_on(scale, transform, column))]
 
 
