@@ -1,5 +1,6 @@
 """`multiple_impute`, and the completed tables that it returns."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -10,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from missdiff import notices
-from missdiff.errors import MissDiffError
+from missdiff.errors import MissDiffError, MissDiffWarning
 from missdiff.frames import Container, to_pandas
-from missdiff.inference import fisher_z, model_comparison, pooling
+from missdiff.inference import bootstrap, fisher_z, model_comparison, pooling
 from missdiff.inference import methods_text as wording
 from missdiff.inference.account import Account
 from missdiff.inference.analyses import Analysis, Fit, Reader, analyse, read_result
@@ -21,7 +22,7 @@ from missdiff.inference.departures import Departure, Fills
 from missdiff.inference.reference_based import ReferenceBased
 from missdiff.inference.steps import accounts_of
 from missdiff.rules.propagation.breaches import breach_notes
-from missdiff.schema.variable import Floats
+from missdiff.schema.variable import Floats, Indices
 from missdiff.settings import Progress, Seed, Settings, check_count, make_rng
 from missdiff.wording import choose_from
 
@@ -119,6 +120,7 @@ class Copies(Sequence[Any]):
     _values: Floats
     _fills: Fills
     _options: Mapping[str, Any] = field(default_factory=dict)  # of `multiple_impute`, as they were given
+    _calls: tuple[tuple[str, dict[str, Any]], ...] = ()  # the methods that made the departures, with their arguments
     _done: set[str] = field(default_factory=set, init=False)  # what the methods text may say of the analyses
 
     def __len__(self) -> int:
@@ -165,6 +167,30 @@ class Copies(Sequence[Any]):
         done = {"pooled": True, "df": df not in (None, np.inf), "ratios": exponentiate}
         self._record(fits, allow_dropped_rows, *filter(done.get, done))
         return pooled
+
+    def bootstrap(
+        self,
+        analysis: Analysis,
+        samples: int = 200,
+        *,
+        confidence: float = 0.95,
+        exponentiate: bool = False,
+        allow_dropped_rows: bool = False,
+    ) -> pd.DataFrame:
+        """As `pool`, but with the variance that the estimates have in repeated studies, and no `fmi`.
+
+        After `reference_based` that is smaller than Rubin's. Each of the `samples` draws groups, or else rows, with
+        replacement, and is imputed twice as these copies were, with the same assumptions and shifts.
+        """
+        check_count("samples", samples, least=bootstrap.FEWEST_SAMPLES)
+        pooling.check_confidence(confidence)
+        rng, fits = np.random.default_rng([self.seed, samples]), list[Fit]()
+        for _ in range(samples):
+            frames = self._again(*bootstrap.resample(self._learned, self._frame, rng), rng)._frames()
+            fits += analyse(analysis, frames, self._container, allow_dropped_rows, read_result)
+        pooled = bootstrap.pool_samples(pd.DataFrame([fit.estimates for fit in fits]), confidence, exponentiate)
+        self._record(fits, allow_dropped_rows, "bootstrap", *["ratios"] * exponentiate)
+        return pooled.rename_axis("term") if pooled.index.nlevels == 1 else pooled
 
     def wald_test(
         self,
@@ -233,7 +259,9 @@ class Copies(Sequence[Any]):
             where: Only these patients, as for `shifted`.
         """
         state = self._learned, self._values, self._fills.drawn, self._fills.departures
-        return self._with(ReferenceBased.read(*state, assumption, arm, reference, outcome, covariates, where))
+        given = {"assumption": assumption, "arm": arm, "reference": reference, "outcome": outcome}
+        given |= {"covariates": covariates, "where": where}
+        return self._with(ReferenceBased.read(*state, **given), ("reference_based", given))
 
     def shifted(
         self,
@@ -255,7 +283,8 @@ class Copies(Sequence[Any]):
             multiply: Take delta as a factor.
             carry: Let a shifted fill move the patient's later fills too, as far as later visits follow earlier ones.
         """
-        return self._with(Shift.read(self._learned, self._values, column, delta, level, where, multiply, carry))
+        given = {"column": column, "delta": delta, "level": level, "where": where, "multiply": multiply, "carry": carry}
+        return self._with(Shift.read(self._learned, self._values, *given.values()), ("shifted", given))
 
     def tipping_point(
         self,
@@ -354,8 +383,20 @@ class Copies(Sequence[Any]):
     def _analyse(self, analysis: Analysis, allow_dropped_rows: bool, read: Reader = read_result) -> list[Fit]:
         return analyse(analysis, self._frames(), self._container, allow_dropped_rows, read)
 
-    def _with(self, added: Sequence[Departure]) -> "Copies":
-        return replace(self, _fills=self._fills.departing(self._learned, self._values, added))
+    def _with(self, added: Sequence[Departure], *calls: tuple[str, dict[str, Any]]) -> "Copies":
+        fills = self._fills.departing(self._learned, self._values, added)
+        return replace(self, _fills=fills, _calls=(*self._calls, *calls))
+
+    def _again(self, sample: pd.DataFrame, rows: Indices, rng: np.random.Generator) -> "Copies":
+        """The copies of a bootstrap sample, which holds these rows."""
+        options = bootstrap.options_for_samples(self._learned, self._frame, self._options)
+        with warnings.catch_warnings(action="ignore", category=MissDiffWarning):
+            again = multiple_impute(sample, bootstrap.COPIES_PER_SAMPLE, random_state=rng, **options)
+            for method, given in self._calls:
+                is_by_row = not (given["where"] is None or isinstance(given["where"], Mapping))
+                where = np.ravel(given["where"])[rows] if is_by_row else given["where"]
+                again = getattr(again, method)(**given | {"where": where})
+        return again
 
 
 def _df_of(fits: Sequence[Fit], given: float | None) -> float | None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _ANALYSES = {
     "pooled": "Each imputed data set was analysed separately, and the estimates were pooled by Rubin's rules",
     "df": "Intervals and tests used the small-sample degrees of freedom of Barnard and Rubin (1999)",
+    "bootstrap": "Frequentist estimates and standard errors came from bootstrap samples, each of which was imputed "
+    "twice in the same way (von Hippel and Bartlett 2021)",
     "ratios": "Ratios were pooled on the log scale",
     "correlations": "Correlations were pooled after Fisher's z transformation",
     "R²": "R² was pooled after Fisher's z transformation of its square root (Harel 2009)",

@@ -60,13 +60,20 @@ def pool(
     m, complete = len(q), _degrees(df_complete)
     estimate, between = q.mean(0), (1 + 1 / len(q)) * q.var(0, ddof=1)
     total = (u if u.ndim == 2 else u.diagonal(axis1=1, axis2=2)).mean(0) + between
-    error = np.sqrt(total)
     with np.errstate(divide="ignore", invalid="ignore"):
         share = np.where(total > 0, between / total, 0.0)
         floored = np.maximum(share, LEAST_SHARE)
         df = (m - 1) / floored**2
         if complete < math.inf:
             df = 1 / (1 / df + 1 / (_small_sample(complete) * (1 - floored)))
+    pooled = table_of_estimates(terms, estimate, np.sqrt(total), df, confidence, exponentiate)
+    return pooled.assign(fmi=share + (1 - share) * 2 / (df + 3))
+
+
+def table_of_estimates(
+    terms: pd.Index, estimate: Floats, error: Floats, df: Floats, confidence: float, exponentiate: bool
+) -> pd.DataFrame:
+    with np.errstate(divide="ignore", invalid="ignore"):
         p_value = 2 * stdtr(df, -np.abs(estimate) / error)
     margin = stdtrit(df, (1 + confidence) / 2) * error
     columns = {
@@ -76,7 +83,6 @@ def pool(
         "p_value": p_value,
         "ci_low": estimate - margin,
         "ci_high": estimate + margin,
-        "fmi": share + (1 - share) * 2 / (df + 3),
     }
     pooled = pd.DataFrame(columns, index=terms)
     if exponentiate:
