@@ -154,7 +154,7 @@ def _any_order(table: _Table, effort: float) -> NetworkPlan[Architecture]:
     schedule = Schedule(
         # In a small table with many numbers the factor model leaves little that the rows could teach.
         steps=_steps(table.by_rows(220, 1000, 1100) * (1 if table.rows > 60 * table.numbers else 0.4), effort),
-        learning_rate=table.by_rows(0.012, 0.0075, 0.0075),
+        learning_rate=table.by_rows(0.012, 0.005, 0.005),
         weight_decay=table.by_rows(0.2, 0.1, 0.1),
         rounds=_rounds(10, effort),
         longest_rotated_side=max(width, round(table.by_rows(192, 100, 100))),
