@@ -58,7 +58,15 @@ def find_traits(ranks: Indices, names_things: Flags, sparse: Flags) -> list[int]
         return partial
     rates = _tie_rates(ranks)
     steady = [int(j) for j in np.argsort(rates, kind="stable") if rates[j] <= MOST_TIES_OF_A_RUN and _in_runs(ranks[j])]
-    return [] if not steady or names_things[steady[0]] else steady[:1]
+    return [] if not steady or names_things[steady[0]] or _repeats_whole_rows(ranks, steady[0]) else steady[:1]
+
+
+def _repeats_whole_rows(ranks: Indices, key: int) -> bool:
+    """Whether a column's runs are those of equal rows, as in a sorted table. Between visits something changes."""
+    before, after = ranks[:, :-1], ranks[:, 1:]
+    differ = (before != after) & (before >= 0) & (after >= 0)
+    in_a_run = (before[key] == after[key]) & (before[key] >= 0)
+    return bool(differ[:, in_a_run].any(0).mean() < 0.5)
 
 
 def _runs(column: Indices) -> Indices:
