@@ -82,6 +82,11 @@ class Dynamics:
             return found
         return replace(found, step_lows=lows, step_highs=highs)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether a step may lead to any value, so that the value's own distribution matters."""
+        return not self.step_lows or max(-self.step_lows[0], self.step_highs[-1]) >= ENDLESS
+
     def expected(self, value: Floats, elapsed: Floats, rows: Indices | int, variable: Variable) -> Floats:
         """What a value becomes by its drift alone. Both distances are negative for an earlier row."""
         if not (self.per_time or self.per_row):

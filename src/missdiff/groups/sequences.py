@@ -15,6 +15,7 @@ from missdiff.groups.effects import draw_effects, transform_of
 from missdiff.groups.features import Design
 from missdiff.groups.grouping import Panel
 from missdiff.groups.history import History
+from missdiff.groups.step_odds import Division, StepSampler
 from missdiff.groups.steps import FirstRows, LaterRows
 from missdiff.groups.subsets import Context, SubsetConstraints, hidden_transforms, with_hidden_first
 from missdiff.groups.training import Trainer, with_features, without_features
@@ -45,7 +46,7 @@ class RowNetwork:
     def draw(self, rules: SubsetConstraints, features: Floats, rng: np.random.Generator) -> Floats:
         """The rows of `rules`, with the varying variables drawn."""
         decoder = rules.decoder(with_features(self.transforms, features))
-        return rules.whole(self._complete(rules.values(), decoder, rng))
+        return rules.whole(self._complete(rules, rules.values(), decoder, rng))
 
     def calibrated(
         self, rules: SubsetConstraints, real: Floats, features: Floats, rng: np.random.Generator
@@ -58,19 +59,20 @@ class RowNetwork:
         empty = np.full((ROWS_TO_CALIBRATE, real.shape[1]), np.nan)
         empty[:, -1] = np.arange(len(empty)) % len(real)
         calibrator = Calibrator(rules.decoder(with_features(self.transforms, features)), real)
-        self._complete(empty, calibrator, rng)
+        self._complete(rules, empty, calibrator, rng)
         return replace(self, transforms=without_features(calibrator.transforms))
 
     @isolated()
     @torch.inference_mode()
-    def _complete(self, values: Floats, decoder: Decoder, rng: np.random.Generator) -> Floats:
+    def _complete(self, rules: SubsetConstraints, values: Floats, decoder: Decoder, rng: np.random.Generator) -> Floats:
         device = self.network.layout.device
         generator = generator_from(rng, device)
         for start in range(0, len(values), ROWS_PER_PASS):
             batch = values[start : start + ROWS_PER_PASS]
             filled = torch.from_numpy(batch[None].copy()).to(device)
             cells = cells_of(decoder.transforms, batch[None], device)
-            draw_in_order(self.network, cells, filled, np.isnan(batch), self.order, decoder, generator)
+            sampler = StepSampler(self.network, _tied(self.transforms, rules), rules, decoder.transforms, filled)
+            draw_in_order(sampler, cells, filled, np.isnan(batch), self.order, decoder, generator)
             batch[:] = filled[0].cpu().numpy()
         return values
 
@@ -146,6 +148,11 @@ class SequenceModel:
         return rows
 
 
+def _tied(transforms: Sequence[Transform], rules: SubsetConstraints) -> list[int]:
+    """The hidden variables whose odds follow their value's distribution. That takes the place of a regression."""
+    return [own for own in range(len(rules.variables), len(transforms) - 1) if not transforms[own].class_scores.size]
+
+
 def _applicable(rows: Floats, constraints: Constraints) -> Floats:
     """Without the latent draws in the cells that do not apply, which later rows must not follow."""
     return np.where(constraints.inapplicable(rows), np.nan, rows)
@@ -218,9 +225,14 @@ def _fit_later(
     scored = np.column_stack([counts[:, varying], counts[:, divided], np.zeros(len(at), bool)])
     classes = [len(design.dynamics[j].step_lows) or 2 for j in divided]
     hidden = hidden_transforms(np.where(scored, values, np.nan)[:, len(varying) : -1], classes, [True] * len(divided))
+    for k, j in enumerate(divided):
+        # Levels that share a class would need the odds of each, in every row.
+        if design.dynamics[j].is_open and len(transforms[j].shares) >= len(transforms[j].variable.support):
+            hidden[k] = replace(hidden[k], class_scores=hidden[k].class_scores[:, :0])
     own = [*(transforms[j] for j in varying), *hidden, Context.of(features)]
+    divisions = [Division.of(rules, tied, own, values, trainer.device) for tied in _tied(own, rules)]
     order = with_hidden_first(design.order, varying, divided)
-    network = trainer.autoregressive(values, scored & ~rules.implied(values), own, panel.group[at], order)
+    network = trainer.autoregressive(values, scored, own, panel.group[at], order, divisions, rules.implied(values))
     values[:, len(varying) : -1][~counts[:, divided]] = np.nan
     return RowNetwork(own, order, network).calibrated(rules, values, features, trainer.rng)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from missdiff.groups.features import SCEPTICISM, regress
+from missdiff.groups.step_odds import Division, StepObjective
 from missdiff.groups.subsets import Context, SubsetConstraints
 from missdiff.masked.autoregressive import Autoregressive, AutoregressiveShape
 from missdiff.masked.batches import Batches, Refill
@@ -76,9 +77,19 @@ class Trainer:
         return method
 
     def autoregressive(
-        self, values: Floats, scored: Flags, transforms: Sequence[Transform], groups: Indices, order: list[int]
+        self,
+        values: Floats,
+        scored: Flags,
+        transforms: Sequence[Transform],
+        groups: Indices,
+        order: list[int],
+        divisions: Sequence[Division] = (),
+        implied: Flags | bool = False,
     ) -> Autoregressive:
-        """From complete rows, of which only the `scored` cells count in the loss."""
+        """From complete rows, of which only the `scored` cells count in the loss.
+
+        Those that are `implied` by their step's class count only through its odds, if that is one of the `divisions`.
+        """
         people, count = self._people(groups)
         switches = choose_switches(values, count, self.settings, 1)
         scepticism = SCEPTICISM + SCEPTICISM_UNDER_RESTRAINT * switches.restraint
@@ -88,12 +99,21 @@ class Trainer:
         layout, cells = layout_of(transforms, self.device, context=1), cells_of(transforms, values[None], self.device)
         network = Autoregressive(layout, order, plan.shape, generator_from(self.rng))
         scores = cells.score[0].T.cpu().numpy()[:MOST_ROWS_TO_REGRESS]
-        _start_from_regressions(network, scores, scored[:MOST_ROWS_TO_REGRESS], scepticism)
+        is_tied = np.isin(np.arange(len(transforms)), [division.variable for division in divisions])
+        regressed, scored = scored & (is_tied | np.logical_not(implied)), scored & np.logical_not(implied)
+        _start_from_regressions(network, scores, regressed[:MOST_ROWS_TO_REGRESS], scepticism)
         weights = torch.ones(1, len(values), device=self.device)
         split = RowSplit(weights, generator_from(self.rng, self.device), switches.held_out, people)
         seen = torch.from_numpy(scored.T.copy())[None].to(self.device)
         batches = Batches(layout, cells, seen, split, cast(Refill, None))
-        train(network, AutoregressiveObjective(batches, plan.batch, None), plan.schedule, self.monitor)
+        if divisions:
+            objective = StepObjective(batches, plan.batch, divisions)
+            objective.prepare(network)
+            train(network, objective, plan.schedule, self.monitor)
+            # Only training masks the inputs.
+            network.input_weight.detach().mul_(network.visible)
+        else:
+            train(network, AutoregressiveObjective(batches, plan.batch, None), plan.schedule, self.monitor)
         return network
 
     def _people(self, groups: Indices) -> tuple[Indices | None, int]:
