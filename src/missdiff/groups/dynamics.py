@@ -8,6 +8,9 @@ import numpy as np
 from missdiff.groups.grouping import Panel
 from missdiff.schema.grid import snap
 from missdiff.schema.variable import Floats, Indices, Variable
+from missdiff.transforms.categorical import nearest
+from missdiff.transforms.numeric import NumericTransform, exact_values
+from missdiff.transforms.table import Transform
 
 FEWEST_PAIRS, MANY_PAIRS = 12, 1000
 LEAST_EXCESS_OF_REPEATS = 0.1  # Cohen's kappa between a label and the one before it
@@ -18,6 +21,7 @@ LEFT_BY_A_DRIFT = (0.5, 0.03), (0.25, 0.25)
 LEAST_EXCESS_OF_STEPS = 2.0
 MOST_PAIRS_TO_COMPARE = 5000
 ENDLESS = 1e300
+SINGLE_PRECISION = 2.0**-21  # of a difference of two such numbers, beside the larger
 MOST_STEP_CLASSES, PAIRS_PER_CLASS = 12, 30
 
 
@@ -64,6 +68,8 @@ class Dynamics:
         if timed:
             found = _with_drift(found, changes, elapsed * (not is_time), distance)
         steps = snap(changes - found.per_time * elapsed - found.per_row * distance, step)
+        least = step or resolution(float(np.nanmax(np.abs(column))))
+        steps = steps if step else np.rint(steps / least) * least
         found = replace(found, repeats=_zero_stands_out(steps, step))
         if len(adjacent) < FEWEST_PAIRS:
             return replace(found, repeats=False)
@@ -71,13 +77,13 @@ class Dynamics:
         drifts = bool(found.per_time or found.per_row)
         moves_little = _spread(steps[steps != 0]) < SMALL * _spread(column[~np.isnan(column)])
         if timed and (is_time or drifts or moves_little or (found.repeats and len(steps) >= MANY_PAIRS)):
-            lows, highs = _step_classes(steps, holders, step, rare)
+            lows, highs = _step_classes(steps, holders, step, least, rare)
             if not found.trend:
                 now = column[rows[adjacent]]
                 unrelated = steps + np.random.default_rng(0).permutation(now) - now
-                lows, highs = _with_open_ends(lows, highs, steps, snap(unrelated, step), step)
+                lows, highs = _with_open_ends(lows, highs, steps, snap(unrelated, step), least)
         elif found.repeats:
-            lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, (-ENDLESS, ENDLESS))
+            lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, least, (-ENDLESS, ENDLESS))
         else:
             return found
         return replace(found, step_lows=lows, step_highs=highs)
@@ -87,11 +93,18 @@ class Dynamics:
         """Whether a step may lead to any value, so that the value's own distribution matters."""
         return not self.step_lows or max(-self.step_lows[0], self.step_highs[-1]) >= ENDLESS
 
-    def expected(self, value: Floats, elapsed: Floats, rows: Indices | int, variable: Variable) -> Floats:
+    @property
+    def band(self) -> tuple[float, float] | None:
+        """The range of the small steps, where there are such and jumps too."""
+        inner = [(low, high) for low, high in zip(self.step_lows, self.step_highs, strict=True) if high - low < ENDLESS]
+        return (inner[0][0], inner[-1][1]) if self.is_open and len(inner) > 1 else None
+
+    def expected(self, value: Floats, elapsed: Floats, rows: Indices | int, transform: Transform) -> Floats:
         """What a value becomes by its drift alone. Both distances are negative for an earlier row."""
         if not (self.per_time or self.per_row):
             return value
-        return snap(value + self.per_time * elapsed + self.per_row * rows, grid_of(variable))
+        moved = value + self.per_time * elapsed + self.per_row * rows
+        return settled(snap(moved, grid_of(transform.variable)), transform)
 
 
 def find_carried(variables: Sequence[Variable], values: Floats, panel: Panel) -> tuple[tuple[int, int], ...]:
@@ -106,6 +119,22 @@ def find_carried(variables: Sequence[Variable], values: Floats, panel: Panel) ->
             if variables[k].unit == variables[j].unit and len(np.unique(now[pairs, j])) >= FEWEST_PAIRS:
                 carried += [(j, int(k))] * (not panel.is_constant(values[:, [k]])[0])
     return tuple(carried)
+
+
+def resolution(largest: float) -> float:
+    """A power of two beyond the noise of single precision, in which files often hold numbers such as 1/12."""
+    return float(2.0 ** np.ceil(np.log2(SINGLE_PRECISION * (largest or 1))))
+
+
+def settled(values: Floats, transform: Transform) -> Floats:
+    """Sums that miss a common value of the variable by noise alone become that value."""
+    if not isinstance(transform, NumericTransform) or transform.variable.step:
+        return values
+    common = np.union1d(exact_values(transform.knots, 0.0), transform.point_masses)
+    if not len(common):
+        return values
+    closest = common[nearest(common, values)]
+    return np.where(np.abs(values - closest) <= 2 * resolution(np.abs(transform.safe).max()), closest, values)
 
 
 def grid_of(variable: Variable) -> float:
@@ -155,7 +184,7 @@ def _mode(values: Floats) -> float:
 
 
 def _with_open_ends(
-    lows: tuple[float, ...], highs: tuple[float, ...], steps: Floats, unrelated: Floats, step: float
+    lows: tuple[float, ...], highs: tuple[float, ...], steps: Floats, unrelated: Floats, least: float
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Merge the outer classes that hardly hold more of the `steps` than of those between `unrelated` rows.
 
@@ -173,7 +202,6 @@ def _with_open_ends(
     # Only the run of such classes that reaches to the middle.
     runs = np.split(near, np.flatnonzero(np.diff(near) > 1) + 1)
     first, last = max(runs, key=lambda run: (holds_zero[run].any(), real[run].sum()))[[0, -1]]
-    least = step or 1e-9 * float(np.abs(steps).max())
     below, above = bool(first > 0), bool(last < len(lows) - 1)
     return (
         (*[-ENDLESS] * below, *lows[first : last + 1], *[highs[last] + least] * above),
@@ -182,7 +210,7 @@ def _with_open_ends(
 
 
 def _step_classes(
-    steps: Floats, holders: Indices, step: float, rare: int
+    steps: Floats, holders: Indices, step: float, least: float, rare: int
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Each common step is a class, and the others are divided at quantiles, short of the most extreme groups'."""
     order = np.argsort(steps, kind="stable")
@@ -196,14 +224,14 @@ def _step_classes(
     classes = min(MOST_STEP_CLASSES, len(others) // PAIRS_PER_CLASS)
     # Narrower classes in the tails, where steps lie further apart.
     shares = np.sin(np.linspace(0, np.pi / 2, classes + 1)[1:-1]) ** 2
-    return _classes_between(steps, points, np.quantile(others, shares) if len(shares) else shares, step, (low, high))
+    cuts = np.quantile(others, shares) if len(shares) else shares
+    return _classes_between(steps, points, cuts, step, least, (low, high))
 
 
 def _classes_between(
-    steps: Floats, points: Floats, cuts: Floats, step: float, ends: tuple[float, float]
+    steps: Floats, points: Floats, cuts: Floats, step: float, least: float, ends: tuple[float, float]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The closed intervals, on the grid, into which the points and cuts divide the steps. None is empty."""
-    least = step or 1e-9 * float(np.abs(steps).max() or 1)
     cuts = snap(cuts, step)
     lows = np.unique(
         snap(np.r_[ends[0], points, points + least, cuts[~np.isin(cuts, points)]], step * (abs(ends[0]) < ENDLESS))

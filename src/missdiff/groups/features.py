@@ -73,7 +73,9 @@ class Design:
                 dynamics[j] = Dynamics.find(variable, on_axis, panel, rare, timed=time is not None, is_time=j == time)
             shrinkage[j] = _variance_ratio(embed(transforms[j], column), column, panel)
         # The drifts follow the time. Both say much about the rest of a row, and the rest little about them.
-        order.sort(key=lambda j: (j != time, not dynamics[j].per_time))
+        drifts = {j for j in order if dynamics[j].per_time}
+        drifts |= {own for own, rule in structure.auxiliaries.items() if rule.inputs[0] in drifts}
+        order.sort(key=lambda j: (j != time, j not in drifts))
         pauses = np.diff(panel.times)[panel.position[1:] > 0]
         pace = float(np.median(pauses[pauses > 0])) if (pauses > 0).any() else 1.0
         periods = () if time is None else _periods(transforms[time].variable, pace, panel)

@@ -8,6 +8,8 @@ from missdiff.groups.features import NO_GROUP_EFFECT, Design, embed_all, owners
 from missdiff.schema.variable import Floats, Indices
 from missdiff.transforms.table import Transform
 
+MOST_WAVES = 32
+
 
 class History:
     """The context of a row, from its group and the rows before it."""
@@ -18,6 +20,8 @@ class History:
         self.is_number = np.array([transforms[j].continuous for j in owner], bool)
         self.single = np.flatnonzero((np.bincount(owner)[owner] == 1) & (self.shrinkage < NO_GROUP_EFFECT))
         self.labels = np.array([bool(transforms[j].variable.support) for j in owner[self.single]], bool)
+        support = () if design.grouping.time is None else transforms[design.grouping.time].variable.support
+        self.waves = np.array(support if len(support) <= MOST_WAVES else ())
         self.repeating = [
             j for j in design.varying if design.dynamics[j].repeats and design.shrinkage[j] < NO_GROUP_EFFECT
         ]
@@ -50,4 +54,6 @@ class History:
         if design.grouping.time is not None:
             seasons = design.seasons(last[:, design.grouping.time] + design.pace)
             parts += [last_scores, 3 / left - 1.5, 3 * count / sizes[:, None] - 1.5, seasons]
+            # The next wave of a survey is no smooth function of the last.
+            parts.append(2.0 * (last[:, [design.grouping.time]] == self.waves))
         return np.hstack(parts)

@@ -1,7 +1,8 @@
 """Imputes the variables that vary within a group, given the rest of the row and the group's other rows.
 
 The network's context holds a linear prediction of each variable from the group's mean and the nearest known values
-before and after. A variable that often repeats has a hidden one, which says whether it equals either of those two.
+before and after. A variable that often repeats has a hidden one, which says whether it equals either of those two,
+or lies within a small step of one.
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ WINDOW = 12  # rows on each side, for the local level of a long group
 # Training hides some stretches of rows from the context, whole or in one column, to learn to do without them.
 STRETCH, SHARE_HIDDEN = 32, 0.04
 FEWEST_ROWS_TO_BLUR, BLUR = 16, 4
-SOURCES = 3
+STRIDE = 1.5  # times the range of the real steps, which stops short of the most extreme
 
 
 class Neighbours(NamedTuple):
@@ -34,6 +35,7 @@ class Neighbours(NamedTuple):
 
     values: Floats
     expected: Floats  # the same, moved by the drift to the row's own time
+    apart: Indices  # the row's position less theirs
     terms: Floats  # (rows, scores, terms) of the linear prediction
     traits: Floats  # (rows, traits) that tell how sure it is
 
@@ -75,8 +77,8 @@ class RowImputer:
         rules = BetweenNeighbours(constraints, design, transforms, values[at], neighbours, may_stretch=True)
         own = rules.values()
         own[rules.implied(own)] = np.nan
-        count = len(rules.divided)
-        sources = hidden_transforms(own[:, -1 - count : -1], [SOURCES] * count, [False] * count)
+        classes = [len(rules.regions(j, np.arange(0), values[:0])) for j in rules.divided]
+        sources = hidden_transforms(own[:, len(design.varying) : -1], classes, [False] * len(classes))
         context = Context.of(_context(design, transforms, weights, neighbours, values[at], panel.times[at]))
         own_transforms = [*(transforms[j] for j in design.varying), *sources, context]
         order = with_hidden_first(design.order, design.varying, rules.divided)
@@ -141,7 +143,7 @@ class RowImputer:
             rows, some = numbered[0, :, :-1].copy(), numbered[0, :, -1].astype(np.intp)
             rows[:, constant] = np.where(np.isnan(rows), values[at[some]], rows)[:, constant]
             near = [
-                Neighbours(n.values[:, some], n.expected[:, some], n.terms[some], n.traits[some]) for n in neighbours
+                Neighbours(*(side[:, some] for side in n[:3]), n.terms[some], n.traits[some]) for n in neighbours
             ]
             rules = BetweenNeighbours(constraints, design, transforms, rows, near, may_stretch)
             context = _context(design, transforms, self.weights, near, rows, panel.times[at[some]])
@@ -170,7 +172,10 @@ def repeating(design: Design) -> list[int]:
 
 
 class BetweenNeighbours(SubsetConstraints):
-    """A trend keeps a value between its neighbours. If they `may_stretch` a number's range, it reaches to them."""
+    """A trend keeps a value between its neighbours, and small steps keep it near them.
+
+    If they `may_stretch` a number's range, it reaches to them.
+    """
 
     def __init__(
         self,
@@ -189,14 +194,21 @@ class BetweenNeighbours(SubsetConstraints):
         return self.design.on_axis(variable, column)
 
     def is_bounded(self, variable: int) -> bool:
-        return bool(self.design.dynamics[variable].trend)
+        return bool(self.design.dynamics[variable].trend) or not self.design.dynamics[variable].is_open
 
     def bounds(self, variable: int, at: Indices, whole: Floats, limits: Limits) -> Limits:
         dynamics, near = self.design.dynamics[variable], self.neighbours[variable]
         if self.may_stretch and limits.low is not None and limits.high is not None and self.table.is_free(variable):
             reached = np.vstack([limits.low, limits.high, near.values[:, at], near.expected[:, at]])
             limits = Limits(np.nanmin(reached, 0), np.nanmax(reached, 0))
+        if not self.is_bounded(variable):
+            return limits
         if not dynamics.trend:
+            # Beside a long walk's range its steps are tiny, and a network's stray draws would be leaps.
+            low, high = dynamics.step_lows[0], dynamics.step_highs[-1]
+            for expected, apart in zip(near.expected[:, at], near.apart[:, at], strict=True):
+                middle, reach = expected + apart * (low + high) / 2, STRIDE * np.abs(apart) * (high - low) / 2
+                limits = self.narrowed(variable, limits, Region(middle - reach, middle + reach))
             return limits
         low, high = near.values[:: dynamics.trend, at]
         low, high, own = (
@@ -214,7 +226,10 @@ class BetweenNeighbours(SubsetConstraints):
     def regions(self, variable: int, at: Indices, whole: Floats) -> list[Region]:
         earlier, later = self.neighbours[variable].expected[:, at]
         later = np.where(later == earlier, np.nan, later)
-        return [Region.apart_from(earlier, later), Region(earlier, earlier), Region(later, later)]
+        regions = [Region(earlier, earlier), Region(later, later)]
+        if band := self.design.dynamics[variable].band:
+            regions += [Region(earlier + band[0], earlier + band[1]), Region(later - band[1], later - band[0])]
+        return [*regions, Region.apart_from(earlier, later)]
 
 
 def _neighbours(
@@ -240,12 +255,12 @@ def _neighbours(
     times = panel.position * design.pace if variable == design.grouping.time else panel.times
     elapsed, present = times[at] - times[sides], sides >= 0
     values = np.where(present, design.on_axis(variable, column[sides]), np.nan)
-    expected = dynamics.expected(values, elapsed, at - sides, transform.variable)
+    expected = dynamics.expected(values, elapsed, at - sides, transform)
     traits = [2 * count / (count + 2) - 1]
     if dynamics.repeats:
         traits.append(2.0 * (expected[0] == expected[1]) - 1)
     if not design.timed:
-        return Neighbours(values, expected, mean[..., None], np.column_stack(traits))
+        return Neighbours(values, expected, at - sides, mean[..., None], np.column_stack(traits))
 
     is_number, both = transform.variable.kind == "number", present[0] & present[1]
     distance = np.abs(elapsed) / design.pace
@@ -273,7 +288,12 @@ def _neighbours(
         terms += [np.arcsinh(time / design.pace)[:, None] * np.ones_like(mean) for time in since]
     gap = np.abs(near[1] - near[0]).sum(1) * both
     traits = [*(4 * closeness - 1.5), np.sqrt(gap) * 2 - 0.5, *traits[1:]]
-    return Neighbours(values, expected, np.stack(terms, 2), np.column_stack(traits))
+    if variable == design.grouping.time:
+        # The pauses before and after, which a row without a time has too, from its provisional one.
+        traits = list(np.log2(present * np.abs(panel.times[at] - panel.times[sides]) / design.pace + 0.25))
+    elif is_number:
+        traits += list(2 * near.sum(2))
+    return Neighbours(values, expected, at - sides, np.stack(terms, 2), np.column_stack(traits))
 
 
 def _window_sums(rows: Floats, panel: Panel, at: Indices) -> Floats:

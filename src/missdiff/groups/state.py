@@ -9,6 +9,7 @@ import torch
 
 from missdiff.fitted import FittedTable, Groups, Request
 from missdiff.frames import Container
+from missdiff.groups.anchors import with_anchors
 from missdiff.groups.constants import GroupModel
 from missdiff.groups.dynamics import Dynamics
 from missdiff.groups.features import Design
@@ -62,6 +63,7 @@ class GroupedState(FittedTable):
             if trainer.holders:
                 trainer = replace(trainer, people=trainer.holders.people[panel.order[panel.starts]])
             structure, values = _without_pinning_auxiliaries(schema, structure, grouping, values, panel, rare)
+            structure, values = with_anchors(schema, structure, grouping, values, panel)
             constant = [] if is_series else np.flatnonzero(panel.is_constant(values)).tolist()
             # A constant variable's distribution is that over groups, however many rows each has.
             once = values.copy()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from missdiff.groups.dynamics import least_change
+from missdiff.groups.dynamics import least_change, settled
 from missdiff.groups.features import Design
 from missdiff.groups.subsets import Region, SubsetConstraints
 from missdiff.rules.propagation.constraints import Constraints
@@ -121,7 +121,7 @@ class LaterRows(InSequence):
     def regions(self, variable: int, at: Indices, whole: Floats) -> list[Region]:
         dynamics, own, time = (
             self.design.dynamics[variable],
-            self.transforms[variable].variable,
+            self.transforms[variable],
             self.design.grouping.time,
         )
         elapsed = np.zeros(len(at))
@@ -131,5 +131,7 @@ class LaterRows(InSequence):
         if not dynamics.step_lows:
             return [Region.apart_from(expected), Region(expected, expected)]
         ends = expected + np.array([dynamics.step_lows, dynamics.step_highs])[..., None]
-        ends = np.where((ends == expected) | (np.abs(ends) > 1e200), ends, snap(ends.clip(-1e200, 1e200), own.step))
+        on_grid = snap(ends.clip(-1e200, 1e200), own.variable.step)
+        on_grid = np.where(ends[0] == ends[1], settled(on_grid, own), on_grid)
+        ends = np.where((ends == expected) | (np.abs(ends) > 1e200), ends, on_grid)
         return list(map(Region, *ends, strict=True))

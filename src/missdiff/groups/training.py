@@ -30,6 +30,7 @@ LEAST_SD = 1e-3
 SCEPTICISM_UNDER_RESTRAINT = 3.0  # added, since each slope that fits chance shows who was among a few people
 # The autoregressive networks' sizes at these row counts, as in the plan of a flat table.
 ROWS = (200, 1000, 10_000, 30_000)
+ROWS_AT_UNIT_DECAY, DECAYS = 7000, (0.1, 10)
 
 
 @dataclass(frozen=True)
@@ -132,22 +133,24 @@ def without_features(transforms: Sequence[Transform]) -> list[Transform]:
 
 
 def _autoregressive_plan(rows: int, effort: float) -> NetworkPlan[AutoregressiveShape]:
+    """The context gives these networks many inputs and no fresh draws, so they need far more decay than a flat one."""
+
     def by_rows(*sizes: float) -> float:
         return float(np.interp(np.log(rows), np.log(ROWS), sizes))
 
     shape = AutoregressiveShape(
-        width=8 * round(by_rows(2, 3, 6, 6)),
-        depth=1 if rows < 3000 else 2,
+        width=8 * round(by_rows(2, 3, 4, 6)),
+        depth=1 if rows < 6000 else 2,
         components=round(by_rows(4, 6, 8, 8)),
         frequencies=round(by_rows(1, 2, 5, 6)),
     )
-    steps, rounds = max(20, round(by_rows(60, 150, 1100, 1300) * effort)), 10
+    steps, rounds = max(20, round(by_rows(60, 170, 650, 1200) * effort)), 10
     schedule = Schedule(
         steps,
-        learning_rate=by_rows(0.01, 0.012, 0.014, 0.013),
-        weight_decay=0.1,
+        learning_rate=0.016,
+        weight_decay=float(np.clip(ROWS_AT_UNIT_DECAY / rows, *DECAYS)),
         rounds=rounds,
-        tolerance=by_rows(0, 0, 0.02, 0.02) / rounds,
+        tolerance=by_rows(0, 0.05, 0.1, 0.1) / rounds,
         longest_rotated_side=100,
     )
     return NetworkPlan(shape, schedule, batch=32 * round(by_rows(2, 4, 8, 10)))
