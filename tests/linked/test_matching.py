@@ -4,7 +4,7 @@ import pytest
 
 from missdiff.linked.context import association
 from missdiff.linked.links import Link
-from missdiff.linked.matching import assign, keep_loyal, match, raked, repair
+from missdiff.linked.matching import assign, keep_loyal, match, match_by_class, raked, repair
 from missdiff.linked.roles import People, Roles
 from missdiff.linked.rows import LinkedRows, repeats
 
@@ -38,6 +38,16 @@ def test_a_few_labels_get_the_nearest_of_many_parents():
     offered, rng = np.arange(100.0)[:, None], np.random.default_rng(0)
     assert assign(np.array([[90.0], [5.0]]), offered, rng).tolist() == [90, 5]
     assert sorted(assign(np.zeros((3, 1)), offered[:2], rng)) == [-1, 0, 1]
+
+
+def test_a_row_gets_a_parent_with_the_label_that_it_drew():
+    rng = np.random.default_rng(0)
+    offered, wanted = (np.column_stack([rng.integers(3, size=n), rng.normal(size=(n, 3))]) for n in (100, 2000))
+    wanted[:10, 0] = 3  # which no parent has
+    parents, order = match_by_class(wanted, offered, rng.gamma(2, size=100), rng)
+    assert (offered[parents, 0] == wanted[:, 0])[10:].all()
+    assert np.corrcoef(offered[parents, 1], wanted[:, 1])[0, 1] > 0.7
+    assert sorted(order) == list(range(2000))
 
 
 def test_slots_are_raked_to_what_the_rows_want():

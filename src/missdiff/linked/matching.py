@@ -14,7 +14,8 @@ from missdiff.linked.rows import repeats
 from missdiff.schema.variable import Flags, Floats, Indices
 
 SWAPS, REDRAWS = 20, 200
-RAKED_CLASSES, RAKING_ROUNDS, LARGEST_FACTOR = 5, 4, 2
+CLASSES, MOST_LABELS = 5, 30
+RAKING_ROUNDS, LARGEST_FACTOR = 4, 2
 
 
 def slots_for(weights: Floats, rows: int, rng: np.random.Generator) -> Indices:
@@ -32,10 +33,8 @@ def raked(weights: Floats, wanted: Floats, offered: Floats) -> Floats:
     With few parents, chance may give tools far more slots than were asked for, and buyers of toys would fill them.
     """
     margins = []
-    for asked, own in zip(np.nan_to_num(wanted.T), np.nan_to_num(offered.T), strict=True):
-        cuts = np.unique(np.quantile(asked, np.arange(1, RAKED_CLASSES) / RAKED_CLASSES, method="lower"))
-        demand = np.bincount(np.searchsorted(cuts, asked), minlength=len(cuts) + 1) / len(asked)
-        margins.append((np.searchsorted(cuts, own), demand))
+    for asked, own in map(_classes, wanted.T, offered.T, strict=True):
+        margins.append((own, np.bincount(asked, minlength=own.max() + 1) / len(asked)))
     factors = np.ones(len(weights))
     for classes, demand in margins * RAKING_ROUNDS:
         supply = np.bincount(classes, weights * factors, len(demand)) / max(float(weights @ factors), 1e-9)
@@ -60,6 +59,33 @@ def match(wanted: Floats, offered: Floats, weights: Floats, rng: np.random.Gener
     order, parents = leaf_order(wanted, rng), np.empty(len(wanted), np.intp)
     parents[order] = slots[leaf_order(offered[slots], rng)]
     return parents, order
+
+
+def match_by_class(
+    wanted: Floats, offered: Floats, weights: Floats, rng: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """The same within each class of the first feature, which says most. A median would cut through a label's rows."""
+    if not wanted.size:
+        return match(wanted, offered, weights, rng)
+    asked, own = _classes(wanted[:, 0], offered[:, 0])
+    # A class without parents takes any.
+    asked = np.where(np.isin(asked, own[weights > 0]), asked, -1)
+    wanted, offered = np.roll(wanted, -1, 1), np.roll(offered, -1, 1)
+    parents, orders = np.empty(len(wanted), np.intp), []
+    for label in np.unique(asked):
+        rows, among = np.flatnonzero(asked == label), np.flatnonzero((own == label) | (label < 0))
+        chosen, order = match(wanted[rows], offered[among], weights[among], rng)
+        parents[rows] = among[chosen]
+        orders.append(rows[order])
+    return parents, np.concatenate(orders)
+
+
+def _classes(asked: Floats, own: Floats) -> tuple[Indices, Indices]:
+    """Of the rows and of the parents: the values if they are few, and otherwise quantile classes."""
+    asked, own = np.nan_to_num(asked), np.nan_to_num(own)
+    if len(cuts := np.unique(asked)[:-1]) >= MOST_LABELS:
+        cuts = np.unique(np.quantile(asked, np.arange(1, CLASSES) / CLASSES, method="lower"))
+    return np.searchsorted(cuts, asked), np.searchsorted(cuts, own)
 
 
 def assign(wanted: Floats, offered: Floats, rng: np.random.Generator) -> Indices:

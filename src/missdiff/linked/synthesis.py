@@ -9,7 +9,7 @@ from missdiff.groups.state import GroupedState
 from missdiff.linked.context import Inherited
 from missdiff.linked.drawing import admissible, dependants, start_drawing
 from missdiff.linked.links import Link
-from missdiff.linked.matching import assign, keep_loyal, match, raked, repair
+from missdiff.linked.matching import assign, keep_loyal, match, match_by_class, raked, repair
 from missdiff.linked.roles import Role
 from missdiff.linked.rows import LinkedRows, repeats, with_own_codes
 from missdiff.linked.table import LearnedTable, PublicTable, Table
@@ -148,7 +148,7 @@ class TableSampler:
             weights = weights + (len(rest) - weights.sum()) / max((weights == 0).sum(), 1) * (weights == 0)
         if len(rest) and not role.single:
             weights = raked(weights, wanted[rest], offered)
-        parents[rest], alike = match(wanted[rest], offered, weights, rng)
+        parents[rest], alike = (match if role.single else match_by_class)(wanted[rest], offered, weights, rng)
         if role.loyal:
             parents[rest] = keep_loyal(parents[rest], groups[rest], self._drafted(role.variety_name, draft)[rest], rng)
         unplaced = repair(parents, np.r_[order, rest[alike]], len(weights), lambda own: self._clashes(role, own), rng)
