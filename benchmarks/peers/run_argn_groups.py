@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from harness import SEED, Run
 from mostlyai.engine import TabularARGN
 
@@ -21,7 +22,12 @@ def main() -> None:
     with run.timed("sample"):
         new_groups = of_groups.sample(len(groups), **drawing).assign(**{group: range(len(groups))})
         rows = of_rows.sample(ctx_data=new_groups, **drawing)
-    run.write("synthetic", rows.astype({group: int}).merge(new_groups, on=group))
+    rows, rng = rows.astype({group: int}).merge(new_groups, on=group), np.random.default_rng(SEED)
+    # The sequential model leaves some rare labels as "_RARE_" all the same, which would give those groups away.
+    for name in rows.select_dtypes(exclude="number"):
+        if (is_rare := rows[name].isin(["_RARE_"])).any():
+            rows.loc[is_rare, name] = rng.choice(table[name].dropna(), is_rare.sum())
+    run.write("synthetic", rows)
     run.finish("mostlyai-engine")
 
 
