@@ -1,7 +1,10 @@
 """Gaps are filled from the group's other rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
+
+from missdiff import MissDiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::missdiff.MissDiffWarning")
 
@@ -33,3 +36,12 @@ def test_draws_keep_the_spread_within_patients_and_unchanged_values(model, visit
 
 def test_the_order_of_the_rows_does_not_matter(model, visits):
     assert model.impute(visits, point=True).sort_index().sbp.equals(model.impute(visits.sort_index(), point=True).sbp)
+
+
+def test_a_long_walk_keeps_its_small_steps_at_any_effort():
+    rng = np.random.default_rng(0)
+    walk = pd.DataFrame({"t": range(5000), "x": rng.normal(size=5000).cumsum().round(2)})
+    walk["x"] = walk.x.mask(rng.random(5000) < 0.3)
+    model = MissDiff(time="t", effort=0.02, impute_only=True, random_state=0).fit(walk)
+    steps = model.impute(walk, random_state=0).x.diff()
+    assert 0.9 < steps.std() < 1.3

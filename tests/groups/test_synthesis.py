@@ -120,3 +120,41 @@ def test_a_row_starts_where_the_last_one_ended():
     model = MissDiff(effort=0.1, random_state=0).fit(table)
     for rows in (model.impute(table, random_state=0), model.sample(real=False, random_state=0)):
         assert (rows.opening - rows.groupby("account_id").closing.shift()).abs().max() == 0
+
+
+def test_an_age_stays_with_its_year_of_birth_and_a_tenure_on_its_twelfths():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(150), 8)
+    table = pd.DataFrame({"person_id": who, "year": np.tile(np.arange(2000, 2016, 2), 150)})
+    table["born"] = rng.integers(1965, 1977, 150)[who]
+    table["age"] = table.year - table.born - (rng.random(len(who)) < 0.8)
+    months = pd.Series(rng.integers(23, 26, len(who))).groupby(who).cumsum() + rng.integers(0, 12, 150)[who]
+    table["tenure"] = (months / 12).astype("float32").astype(float)
+    model = MissDiff(group="person_id", time="year", find_rules=False, effort=0.2, random_state=0).fit(table)
+    rows = model.sample(groups=200, random_state=0)
+    assert set(rows.year - rows.born - rows.age) == {0, 1}
+    steps = 12 * rows.groupby("person_id").tenure.diff().dropna()
+    assert np.isclose(steps, steps.round(), atol=0.01).mean() > 0.95
+
+
+def test_a_count_that_changes_does_not_overshoot():
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(200), 5)
+    counts = rng.poisson(rng.gamma(0.7, 6, 200)[who]) * (rng.random(1000) < 0.9)
+    table = pd.DataFrame({"person_id": who, "wave": np.tile(np.arange(5), 200), "visits": counts})
+    table["visits"] = table.visits.where((rng.random(1000) < 0.6) | (table.wave == 0)).ffill()
+    rows = MissDiff(group="person_id", time="wave", effort=0.3, random_state=0).fit(table).sample(5000, random_state=0)
+    real, drawn = (np.log1p(t.visits).groupby(t.person_id).diff().abs().mean() for t in (table, rows))
+    assert drawn == pytest.approx(real, rel=0.15)
+
+
+def test_a_death_ends_its_group_and_a_long_interval_is_not_followed_by_an_earlier_one():
+    rng = np.random.default_rng(0)
+    who = np.repeat(np.arange(100), rng.integers(1, 4, 100))
+    is_last = np.r_[np.diff(who) > 0, True]
+    length = pd.Series(np.where(is_last, rng.integers(1, 900, len(who)), rng.integers(1, 60, len(who))))
+    table = pd.DataFrame({"patient_id": who, "start": length.groupby(who).cumsum() - length})
+    table["stop"], table["died"] = table.start + length, is_last & (rng.random(len(who)) < 0.5)
+    rows = MissDiff(time="start", effort=0.2, random_state=0).fit(table).sample(groups=500, random_state=0)
+    following = rows.groupby("patient_id").start.shift(-1).dropna()
+    assert (following == rows.stop[following.index]).all()
+    assert rows.died.any()
+    assert not rows.died[following.index].any()

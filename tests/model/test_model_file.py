@@ -12,8 +12,11 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from missdiff import MissDiff, MissDiffError, MissDiffWarning
-from missdiff.persistence.keys import FIELDS
+from missdiff.persistence.keys import FIELDS, RULE_TYPES, converter
 from missdiff.persistence.model_file import FORMAT_VERSION, _checksum
+from missdiff.rules import auxiliary
+from missdiff.rules.derived import Clock
+from missdiff.rules.relations import Axis, Condition, Distinct, Linear, Pairing, Rule
 
 HERE = Path(__file__).parent
 JUNK = [None, True, -1, 0, 2.5, 10**12, 1e308, float("nan"), "x", [], {}, [[1]]]
@@ -36,7 +39,35 @@ def examples(tmp_path_factory):
     lab["signs"] = ["cough;fever", "rash", "fever;rash"] * 20
     model = MissDiff(columns={"signs": "multi-select"}, effort=0.01, find_rules=False, random_state=0)
     model.fit(lab.sample(frac=1, random_state=0)).save(folder / "lab")
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(40), 6)
+    visits = pd.DataFrame({"patient_id": who + 500, "day": rng.integers(1, 30, 240).cumsum() - 80 * who})
+    visits["sex"], visits["sbp"] = (
+        rng.choice(["F", "M"], 40)[who],
+        (rng.normal(0, 9, 40)[who] + rng.normal(130, 3, 240)),
+    )
+    visits["dose"] = rng.integers(10, 200, 80).repeat(3)
+    model = MissDiff(group="patient_id", time="day", effort=0.01, random_state=0)
+    model.fit(visits.round()).save(folder / "visits")
+    model = MissDiff(group="patient_id", time=False, effort=0.01, random_state=0)
+    model.fit(visits.round().set_index("patient_id")).save(folder / "clusters")
     return {path.name: path for path in sorted(folder.iterdir())}
+
+
+def newer_rules():
+    """One of each type that no file of format 1 holds, on variables 0 and 1."""
+    link = Pairing(Axis(auxiliary.OWN), Axis(1), np.eye(2, dtype=bool))
+    premise = Condition(Axis(1), np.array([True, False]))
+    return [
+        Distinct(Axis(0), Axis(1), ~np.eye(2, dtype=bool)),
+        auxiliary.Residual((0, 1), (1.0, -1.0), product=False),
+        auxiliary.Indicator((0, 1), Linear((0, 1), (1.0, -1.0), "="), 90.0, premise),
+        auxiliary.CalendarPart((0,), Clock(0, 0, None), "weekday", (5.0, 6.0)),
+        auxiliary.StandardScore((0, 1), np.array([1.0, np.nan]), np.array([2.0, np.nan]), np.array([0.1, np.nan])),
+        auxiliary.Curve((0, 1), np.array([0.0, 1.0]), np.array([1.0, 3.0])),
+        auxiliary.Choice((1,), (link,), observable=True),
+        auxiliary.Combination((1,), (link,)),
+        auxiliary.MonthLength((1,), (link,)),
+    ]
 
 
 def parts_of(path):
@@ -114,7 +145,22 @@ def test_the_keys_of_format_2_stay_as_they_are(examples):
     for description, tensors in map(parts_of, examples.values()):
         keys |= {path[1:] for path, container, _ in places_in(description) if isinstance(container, dict)}
         keys |= {f"tensor {name}" for name in tensors}
+    rules = places_in({"found_rules": converter.unstructure(newer_rules(), list[Rule])})
+    keys |= {path[1:] for path, container, _ in rules if isinstance(container, dict)}
+    assert {f"found_rules[]<{tag}>.type" for tag in RULE_TYPES.values()} <= keys
     assert sorted(keys) == (HERE / "format-2-keys.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("rule", newer_rules(), ids=lambda rule: type(rule).__name__)
+def test_a_rule_is_read_as_it_was_written_and_refused_on_a_variable_that_is_not_there(rule, examples, tmp_path):
+    written = json.loads(json.dumps(converter.unstructure(rule, Rule)))
+    assert json.loads(json.dumps(converter.unstructure(converter.structure(written, Rule), Rule))) == written
+    description, tensors = parts_of(examples["lab"])
+    written |= (
+        {"inputs": [99, 1][: len(rule.inputs)]} if "inputs" in written else {"first": {"variable": 99, "cuts": []}}
+    )
+    with pytest.raises(MissDiffError, match="damaged"):
+        MissDiff.load(rewrite(tmp_path / "damaged", description | {"found_rules": [written]}, tensors))
 
 
 def test_no_field_is_left_out_of_a_file_by_mistake():
@@ -165,6 +211,17 @@ def test_labels_can_be_searched_for_in_the_bytes(tmp_path):
         ("gates", ".blanks.skip_patterns[].dependents", []),
         ("gates", ".method.order[]", 0),
         ("gates", ".transforms[].imputation_range[]", 1e308),
+        ("visits", ".groups.count", 0),
+        ("visits", ".groups.design.order[]", 99),
+        ("visits", ".groups.design.grouping.time", 99),
+        ("visits", ".groups.design.dynamics[].trend", 7),
+        ("visits", ".groups.design.dynamics[].step_lows[]", 1e308),
+        ("visits", ".groups.design.shrinkage[]", -1),
+        ("visits", ".groups.design.carried", [[0, 99]]),
+        ("visits", ".groups.identifiers.columns[]", 99),
+        ("visits", ".groups.neighbour_weights[]", [1]),
+        ("visits", ".groups.networks.later_rows.features", 3),
+        ("clusters", ".groups.networks.effects.method.order[]", 0),
         ("numpy_array", ".container.dtype", "x"),
         ("date_parts", ".schema.columns[].cells<labels>.levels[]", {}),
         ("arrow_table", ".schema.columns[].cells<quantity>.scale<numbers>.places", 10**12),
@@ -179,7 +236,7 @@ def test_parts_that_do_not_fit_are_refused_under_a_good_checksum(examples, tmp_p
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["arithmetic", "categories", "date_parts", "gates", "score_method", "times"])
+@pytest.mark.parametrize("name", ["arithmetic", "categories", "date_parts", "gates", "score_method", "times", "visits"])
 def test_junk_under_a_good_checksum_is_refused_or_gives_a_model_that_samples(examples, tmp_path, name):
     rng, (description, tensors) = np.random.default_rng(0), parts_of(examples[name])
     places = list({path: (container, key) for path, container, key in places_in(description)}.values())

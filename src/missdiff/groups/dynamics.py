@@ -21,6 +21,7 @@ LEFT_BY_A_DRIFT = (0.5, 0.03), (0.25, 0.25)
 LEAST_EXCESS_OF_STEPS = 2.0
 MOST_PAIRS_TO_COMPARE = 5000
 ENDLESS = 1e300
+LEAST_CHANCE = 1e-4
 SINGLE_PRECISION = 2.0**-21  # of a difference of two such numbers, beside the larger
 MOST_STEP_CLASSES, PAIRS_PER_CLASS = 12, 30
 
@@ -35,6 +36,7 @@ class Dynamics:
         per_time, per_row: The drift, of an age for each unit of time, or of a visit's number for each row.
         repeats: Whether a step of exactly 0 is more common than a smooth model would make it.
         step_lows, step_highs: The classes of a number's steps, where they are learned as such.
+        final: The levels that only a group's last row has, as a death does.
     """
 
     trend: int = 0
@@ -44,6 +46,7 @@ class Dynamics:
     repeats: bool = False
     step_lows: tuple[float, ...] = ()
     step_highs: tuple[float, ...] = ()
+    final: tuple[float, ...] = ()
 
     @classmethod
     def find(
@@ -105,6 +108,13 @@ class Dynamics:
             return value
         moved = value + self.per_time * elapsed + self.per_row * rows
         return settled(snap(moved, grid_of(transform.variable)), transform)
+
+
+def find_final(variable: Variable, column: Floats, panel: Panel) -> tuple[float, ...]:
+    is_last = panel.position == panel.sizes[panel.group] - 1
+    levels, counts = np.unique(column[is_last & ~np.isnan(column)], return_counts=True)
+    is_sure = (counts >= FEWEST_PAIRS) & (is_last.mean() ** counts < LEAST_CHANCE)
+    return tuple(levels[is_sure & ~np.isin(levels, column[~is_last])].tolist()) if variable.support else ()
 
 
 def find_carried(variables: Sequence[Variable], values: Floats, panel: Panel) -> tuple[tuple[int, int], ...]:

@@ -1,12 +1,12 @@
 """What the networks for grouped rows have in common: the table's variables as numbers, and linear predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from missdiff.groups.dynamics import Dynamics, find_carried
+from missdiff.groups.dynamics import Dynamics, find_carried, find_final
 from missdiff.groups.grouping import Grouping, Panel
 from missdiff.privacy.rarity import is_blanked
 from missdiff.rules.calendar import DAY
@@ -17,7 +17,8 @@ from missdiff.transforms.contrasts import encode_column
 from missdiff.transforms.table import Transform
 
 MOST_LEVELS, LEAST_SHARE_OF_A_LEVEL = 12, 0.015
-PERIODS = (DAY, 7 * DAY, 365.2425 * DAY)
+# With harmonics, since a weekend is no sine wave.
+PERIODS = (DAY / 2, DAY, 7 / 3 * DAY, 7 / 2 * DAY, 7 * DAY, 365.2425 * DAY)
 FEWEST_ROWS_FOR_SEASONS = 20  # in the mean group
 NO_GROUP_EFFECT = 1e12
 MOST_INPUTS, RELEVANCE_STEPS = 120, 12
@@ -71,6 +72,8 @@ class Design:
             on_axis = grouping.clock(column) if j == time else column
             if not is_blanked(variable):
                 dynamics[j] = Dynamics.find(variable, on_axis, panel, rare, timed=time is not None, is_time=j == time)
+            if time not in (None, j):
+                dynamics[j] = replace(dynamics[j], final=find_final(variable, column, panel))
             shrinkage[j] = _variance_ratio(embed(transforms[j], column), column, panel)
         # The drifts follow the time. Both say much about the rest of a row, and the rest little about them.
         drifts = {j for j in order if dynamics[j].per_time}
@@ -119,7 +122,7 @@ class Design:
 def _periods(time: Variable, pace: float, panel: Panel) -> tuple[float, ...]:
     if time.unit != "date" or panel.sizes.mean() < FEWEST_ROWS_FOR_SEASONS:
         return ()
-    return tuple(period for period in PERIODS if 3 * pace <= period <= np.ptp(panel.times) / 2)
+    return tuple(period for period in PERIODS if 2 * pace < period <= np.ptp(panel.times) / 2)
 
 
 def _variance_ratio(scores: Floats, column: Floats, panel: Panel) -> float:

@@ -1,8 +1,8 @@
 """Imputes the variables that vary within a group, given the rest of the row and the group's other rows.
 
 The network's context holds a linear prediction of each variable from the group's mean and the nearest known values
-before and after. A variable that often repeats has a hidden one, which says whether it equals either of those two,
-or lies within a small step of one.
+before and after. A variable that repeats or moves little has a hidden one, which says whether it equals either of
+those two, or lies within a small step of one.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ import numpy as np
 from missdiff.groups.dynamics import least_change
 from missdiff.groups.features import Design, embed, embed_all, is_nominal, regress
 from missdiff.groups.grouping import Panel
+from missdiff.groups.steps import Scope, WithinGroups
 from missdiff.groups.subsets import Context, Region, SubsetConstraints, hidden_transforms, with_hidden_first
 from missdiff.groups.training import Trainer, with_features
 from missdiff.masked.method import MaskedDiffusion
@@ -27,7 +28,6 @@ WINDOW = 12  # rows on each side, for the local level of a long group
 # Training hides some stretches of rows from the context, whole or in one column, to learn to do without them.
 STRETCH, SHARE_HIDDEN = 32, 0.04
 FEWEST_ROWS_TO_BLUR, BLUR = 16, 4
-STRIDE = 1.5  # times the range of the real steps, which stops short of the most extreme
 
 
 class Neighbours(NamedTuple):
@@ -35,9 +35,12 @@ class Neighbours(NamedTuple):
 
     values: Floats
     expected: Floats  # the same, moved by the drift to the row's own time
-    apart: Indices  # the row's position less theirs
     terms: Floats  # (rows, scores, terms) of the linear prediction
     traits: Floats  # (rows, traits) that tell how sure it is
+
+    def take(self, rows: Indices) -> "Neighbours":
+        values, expected, terms, traits = self
+        return Neighbours(values[:, rows], expected[:, rows], terms[rows], traits[rows])
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class RowImputer:
             _weights(near.terms, transforms[j], values[at, j])
             for j, near in zip(design.varying, neighbours, strict=True)
         ]
-        rules = BetweenNeighbours(constraints, design, transforms, values[at], neighbours, may_stretch=True)
+        rules = BetweenNeighbours(Scope(constraints, design, transforms), values[at], neighbours, may_stretch=True)
         own = rules.values()
         own[rules.implied(own)] = np.nan
         classes = [len(rules.regions(j, np.arange(0), values[:0])) for j in rules.divided]
@@ -142,10 +145,8 @@ class RowImputer:
             """Of rows with their place in `at` as a last column, with an axis for one member before them."""
             rows, some = numbered[0, :, :-1].copy(), numbered[0, :, -1].astype(np.intp)
             rows[:, constant] = np.where(np.isnan(rows), values[at[some]], rows)[:, constant]
-            near = [
-                Neighbours(*(side[:, some] for side in n[:3]), n.terms[some], n.traits[some]) for n in neighbours
-            ]
-            rules = BetweenNeighbours(constraints, design, transforms, rows, near, may_stretch)
+            near = [n.take(some) for n in neighbours]
+            rules = BetweenNeighbours(Scope(constraints, design, transforms), rows, near, may_stretch)
             context = _context(design, transforms, self.weights, near, rows, panel.times[at[some]])
             return np.column_stack([rules.whole(complete(self.method, rules, context, rules.values(), rng)), some])[
                 None
@@ -167,48 +168,26 @@ def complete(
     return method.best_guess(values, decoder) if rng is None else method.sample(values, decoder, rng)[0]
 
 
-def repeating(design: Design) -> list[int]:
-    return [j for j in design.varying if design.dynamics[j].repeats]
+def following(design: Design) -> list[int]:
+    return [j for j in design.varying if design.dynamics[j].repeats or design.dynamics[j].band]
 
 
-class BetweenNeighbours(SubsetConstraints):
-    """A trend keeps a value between its neighbours, and small steps keep it near them.
+class BetweenNeighbours(WithinGroups):
+    """A trend keeps a value between its neighbours. If they `may_stretch` a number's range, it reaches to them."""
 
-    If they `may_stretch` a number's range, it reaches to them.
-    """
-
-    def __init__(
-        self,
-        table: Constraints,
-        design: Design,
-        transforms: Sequence[Transform],
-        rows: Floats,
-        neighbours: Sequence[Neighbours],
-        may_stretch: bool,
-    ) -> None:
-        super().__init__(table, design.axes(transforms), design.varying, rows, repeating(design))
-        self.design, self.transforms, self.may_stretch = design, transforms, may_stretch
-        self.neighbours = dict(zip(design.varying, neighbours, strict=True))
-
-    def on_axis(self, variable: int, column: Floats) -> Floats:
-        return self.design.on_axis(variable, column)
+    def __init__(self, scope: Scope, rows: Floats, neighbours: Sequence[Neighbours], may_stretch: bool) -> None:
+        super().__init__(scope, rows, following(scope.design))
+        self.neighbours, self.may_stretch = dict(zip(self.design.varying, neighbours, strict=True)), may_stretch
 
     def is_bounded(self, variable: int) -> bool:
-        return bool(self.design.dynamics[variable].trend) or not self.design.dynamics[variable].is_open
+        return bool(self.design.dynamics[variable].trend)
 
     def bounds(self, variable: int, at: Indices, whole: Floats, limits: Limits) -> Limits:
         dynamics, near = self.design.dynamics[variable], self.neighbours[variable]
         if self.may_stretch and limits.low is not None and limits.high is not None and self.table.is_free(variable):
             reached = np.vstack([limits.low, limits.high, near.values[:, at], near.expected[:, at]])
             limits = Limits(np.nanmin(reached, 0), np.nanmax(reached, 0))
-        if not self.is_bounded(variable):
-            return limits
         if not dynamics.trend:
-            # Beside a long walk's range its steps are tiny, and a network's stray draws would be leaps.
-            low, high = dynamics.step_lows[0], dynamics.step_highs[-1]
-            for expected, apart in zip(near.expected[:, at], near.apart[:, at], strict=True):
-                middle, reach = expected + apart * (low + high) / 2, STRIDE * np.abs(apart) * (high - low) / 2
-                limits = self.narrowed(variable, limits, Region(middle - reach, middle + reach))
             return limits
         low, high = near.values[:: dynamics.trend, at]
         low, high, own = (
@@ -260,7 +239,7 @@ def _neighbours(
     if dynamics.repeats:
         traits.append(2.0 * (expected[0] == expected[1]) - 1)
     if not design.timed:
-        return Neighbours(values, expected, at - sides, mean[..., None], np.column_stack(traits))
+        return Neighbours(values, expected, mean[..., None], np.column_stack(traits))
 
     is_number, both = transform.variable.kind == "number", present[0] & present[1]
     distance = np.abs(elapsed) / design.pace
@@ -293,7 +272,7 @@ def _neighbours(
         traits = list(np.log2(present * np.abs(panel.times[at] - panel.times[sides]) / design.pace + 0.25))
     elif is_number:
         traits += list(2 * near.sum(2))
-    return Neighbours(values, expected, at - sides, np.stack(terms, 2), np.column_stack(traits))
+    return Neighbours(values, expected, np.stack(terms, 2), np.column_stack(traits))
 
 
 def _window_sums(rows: Floats, panel: Panel, at: Indices) -> Floats:

@@ -7,6 +7,7 @@ number is then drawn within that class, so that both its steps and its own distr
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from missdiff.groups.features import Design
 from missdiff.groups.grouping import Panel
 from missdiff.groups.history import History
 from missdiff.groups.step_odds import Division, StepSampler
-from missdiff.groups.steps import FirstRows, LaterRows
+from missdiff.groups.steps import FirstRows, LaterRows, Scope
 from missdiff.groups.subsets import Context, SubsetConstraints, hidden_transforms, with_hidden_first
 from missdiff.groups.training import Trainer, with_features, without_features
 from missdiff.host import isolated
@@ -35,6 +36,15 @@ FEWEST_OBSERVED = 10
 # Rows without a time are drawn in batches of this share of those before them, which hardly changes the running sums.
 BATCH_SHARE = 1 / 16
 ROWS_PER_PASS, ROWS_TO_CALIBRATE = 8192, 4000
+
+
+class RealSequences(NamedTuple):
+    history: History
+    constraints: Constraints  # of synthetic rows
+    filled: Floats  # in the panel's order
+    observed: Flags
+    panel: Panel
+    fixed: Floats  # each group's features
 
 
 @dataclass(frozen=True)
@@ -106,9 +116,9 @@ class SequenceModel:
             scores = history.scores(_applicable(filled, constraints))
             if (drawn := draw_effects(scores, history.is_number, panel, trainer.rng)).size:
                 effects, fixed = _fit_effects(drawn, fixed, trainer.stage(0, 0.1)), np.hstack([fixed, drawn])
-        parts = history, constraints, filled, observed, panel, fixed
-        first = _fit_first(*parts, trainer.stage(0.1, 0.3))
-        return cls(design, transforms, effects, first, _fit_later(*parts, trainer.stage(0.3, 1)))
+        real = RealSequences(history, constraints, filled, observed, panel, fixed)
+        first = _fit_first(real, trainer.stage(0.1, 0.3))
+        return cls(design, transforms, effects, first, _fit_later(real, trainer.stage(0.3, 1)))
 
     def draw(
         self, known: Floats, panel: Panel, sizes: Indices, constraints: Constraints, rng: np.random.Generator
@@ -123,7 +133,7 @@ class SequenceModel:
             own = self.effects.transforms[:-1]
             effects = self.effects.draw(_in_no_rule(own, np.full((len(fixed), len(own)), np.nan)), fixed, rng)
             fixed = np.hstack([fixed, effects])
-        rules = FirstRows(constraints, design, self.transforms, rows[starts], sizes - 1, self.first.transforms)
+        rules = FirstRows(Scope(constraints, design, self.transforms), rows[starts], sizes - 1, self.first.transforms)
         rows[starts] = self.first.draw(rules, fixed, rng)
         last = _applicable(rows[starts], constraints)
         last_scores = history.scores(last)
@@ -138,7 +148,7 @@ class SequenceModel:
                 fixed[of], last[of], last_scores[of], totals[of], np.full(len(of), done), sizes[of]
             )
             rows[at] = self.later.draw(
-                LaterRows(constraints, design, self.transforms, rows[at], left, last[of]), features, rng
+                LaterRows(Scope(constraints, design, self.transforms), rows[at], left, last[of]), features, rng
             )
             drawn = _applicable(rows[at], constraints)
             drawn = np.where(np.isnan(drawn), last[of], drawn)
@@ -174,15 +184,8 @@ def _in_no_rule(transforms: Sequence[Transform], rows: Floats) -> SubsetConstrai
     return SubsetConstraints(ranges, (), range(len(transforms)), rows)
 
 
-def _fit_first(
-    history: History,
-    constraints: Constraints,
-    filled: Floats,
-    observed: Flags,
-    panel: Panel,
-    fixed: Floats,
-    trainer: Trainer,
-) -> RowNetwork:
+def _fit_first(real: RealSequences, trainer: Trainer) -> RowNetwork:
+    history, constraints, filled, observed, panel, fixed = real
     design, transforms = history.design, history.transforms
     varying, groups = design.varying, len(panel.sizes)
     wanted = UNTIMED_FIRST_ROWS if not design.timed else FEWEST_FIRST_ROWS * (groups < FEWEST_GROUPS)
@@ -195,19 +198,12 @@ def _fit_first(
     order = with_hidden_first(design.order, varying, ())
     network = trainer.autoregressive(values, scored, own, panel.group[at], order)
     left = panel.sizes[panel.group[at]] - 1
-    rules = FirstRows(constraints, design, transforms, filled[at], left, own)
+    rules = FirstRows(Scope(constraints, design, transforms), filled[at], left, own)
     return RowNetwork(own, order, network).calibrated(rules, values, features, trainer.rng)
 
 
-def _fit_later(
-    history: History,
-    constraints: Constraints,
-    filled: Floats,
-    observed: Flags,
-    panel: Panel,
-    fixed: Floats,
-    trainer: Trainer,
-) -> RowNetwork:
+def _fit_later(real: RealSequences, trainer: Trainer) -> RowNetwork:
+    history, constraints, filled, observed, panel, fixed = real
     design, transforms, varying = history.design, history.transforms, history.design.varying
     at = trainer.choose(np.flatnonzero(panel.position > 0))
     sizes, position = panel.sizes[panel.group[at]], panel.position[at]
@@ -217,7 +213,7 @@ def _fit_later(
         history.statistics(scores, np.roll(scores, 1, 0), rows, np.roll(rows, 1, 0), panel.position)
     )
     features = history.features(fixed[panel.group[at]], rows[at - 1], scores[at - 1], totals[at], position, sizes)
-    rules = LaterRows(constraints, design, transforms, filled[at], sizes - position - 1, rows[at - 1])
+    rules = LaterRows(Scope(constraints, design, transforms), filled[at], sizes - position - 1, rows[at - 1])
     values, divided = rules.values(), list(rules.divided)
     # A step from an imputed value would teach the imputer's errors.
     counts = observed[at]
@@ -229,7 +225,7 @@ def _fit_later(
         # Levels that share a class would need the odds of each, in every row.
         if design.dynamics[j].is_open and len(transforms[j].shares) >= len(transforms[j].variable.support):
             hidden[k] = replace(hidden[k], class_scores=hidden[k].class_scores[:, :0])
-    own = [*(transforms[j] for j in varying), *hidden, Context.of(features)]
+    own: list[Transform] = [*(transforms[j] for j in varying), *hidden, Context.of(features)]
     divisions = [Division.of(rules, tied, own, values, trainer.device) for tied in _tied(own, rules)]
     order = with_hidden_first(design.order, varying, divided)
     network = trainer.autoregressive(values, scored, own, panel.group[at], order, divisions, rules.implied(values))

@@ -68,7 +68,9 @@ class Division(NamedTuple):
         masses = (self.holds[..., rows] * probability).sum(1)
         if not predicted.mean.shape[1]:
             return masses
-        below = torch.special.ndtr((self.ends[:, :, None, rows] - predicted.mean) * (-predicted.log_scale).exp())
+        below: Tensor = torch.special.ndtr(
+            (self.ends[:, :, None, rows] - predicted.mean) * (-predicted.log_scale).exp()
+        )
         return masses + probability[0] * ((below[1] - below[0]) * predicted.log_weight.exp()).sum(1)
 
 
@@ -97,7 +99,7 @@ class StepObjective:
         return ((rows,) for rows in pool[0, self.batches.split.batches(pool, steps, self.size)[:, 0]])
 
     def backpropagate(self, network: Autoregressive, batch: Sequence[Tensor]) -> None:
-        self._losses(network, batch[0], jitters=True).sum().backward()  # type: ignore[no-untyped-call]
+        self._losses(network, batch[0], jitters=True).sum().backward()
 
     def held_out_loss(self, network: Autoregressive) -> Tensor:
         """A value and its class keep the weights of the same round."""

@@ -1,6 +1,7 @@
 """The limits on a synthetic row from its place in the group: trends, steps, and room for the rows to come."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,28 +18,43 @@ def stepped(design: Design) -> list[int]:
     return [j for j in design.varying if design.dynamics[j].step_lows or design.dynamics[j].repeats]
 
 
-class InSequence(SubsetConstraints):
-    """The time, and what rises with it, leaves room for the rows that are `left`."""
+class Scope(NamedTuple):
+    """A grouped table's constraints and its variables."""
 
-    def __init__(
-        self,
-        table: Constraints,
-        design: Design,
-        transforms: Sequence[Transform],
-        rows: Floats,
-        left: Indices,
-        divided: Sequence[int],
-    ) -> None:
-        super().__init__(table, design.axes(transforms), design.varying, rows, divided)
-        self.design, self.transforms, self.left = design, transforms, left
+    table: Constraints
+    design: Design
+    transforms: Sequence[Transform]
+
+
+class WithinGroups(SubsetConstraints):
+    """For a network that draws the varying variables."""
+
+    def __init__(self, scope: Scope, rows: Floats, divided: Sequence[int]) -> None:
+        table, self.design, self.transforms = scope
+        super().__init__(table, self.design.axes(self.transforms), self.design.varying, rows, divided)
 
     def on_axis(self, variable: int, column: Floats) -> Floats:
         return self.design.on_axis(variable, column)
 
+
+class InSequence(WithinGroups):
+    """Leaves room for the rows that are `left`: in the time, in what rises with it, and in what they start from."""
+
+    left: Indices
+
     def is_bounded(self, variable: int) -> bool:
-        return bool(self.design.dynamics[variable].trend)
+        dynamics = self.design.dynamics[variable]
+        return bool(dynamics.trend or dynamics.final) or any(variable == end for _, end in self.design.carried)
 
     def bounds(self, variable: int, at: Indices, whole: Floats, limits: Limits) -> Limits:
+        goes_on = self.left[at] > 0
+        if final := self.design.dynamics[variable].final:
+            barred = (np.where(goes_on, level, np.nan) for level in final)
+            limits = self.narrowed(variable, limits, Region.apart_from(*barred))
+        for start in (start for start, end in self.design.carried if end == variable):
+            own = self.table.limits(start, np.full_like(whole, np.nan))
+            ends = own.low, self._highest(start, own, self.left[at] - 1)
+            limits = self.narrowed(variable, limits, Region(*np.where(goes_on, np.array(ends), np.nan)))
         if variable != self.design.grouping.time and not self.design.least_step(variable):
             return limits
         highest = self._highest(variable, limits, self.left[at])
@@ -62,16 +78,9 @@ class InSequence(SubsetConstraints):
 class FirstRows(InSequence):
     """A number keeps to the range of its `own` transform, which is short of the first rows' extremes."""
 
-    def __init__(
-        self,
-        table: Constraints,
-        design: Design,
-        transforms: Sequence[Transform],
-        rows: Floats,
-        left: Indices,
-        own: Sequence[Transform],
-    ) -> None:
-        super().__init__(table, design, transforms, rows, left, ())
+    def __init__(self, scope: Scope, rows: Floats, left: Indices, own: Sequence[Transform]) -> None:
+        super().__init__(scope, rows, ())
+        self.left, design = left, self.design
         self.spans = {j: t.span(protect=True) for j, t in zip(design.varying, own, strict=False) if t.continuous}
 
     def is_bounded(self, variable: int) -> bool:
@@ -87,17 +96,9 @@ class FirstRows(InSequence):
 class LaterRows(InSequence):
     """Trends and steps, from the `last` values of each row's group."""
 
-    def __init__(
-        self,
-        table: Constraints,
-        design: Design,
-        transforms: Sequence[Transform],
-        rows: Floats,
-        left: Indices,
-        last: Floats,
-    ) -> None:
-        super().__init__(table, design, transforms, rows, left, stepped(design))
-        self.last, self.sources = last, dict(design.carried)
+    def __init__(self, scope: Scope, rows: Floats, left: Indices, last: Floats) -> None:
+        super().__init__(scope, rows, stepped(scope.design))
+        self.left, self.last, self.sources = left, last, dict(self.design.carried)
 
     def is_bounded(self, variable: int) -> bool:
         return variable in self.sources or super().is_bounded(variable)

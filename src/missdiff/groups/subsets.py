@@ -169,7 +169,7 @@ def with_hidden_first(order: Sequence[int], variables: Sequence[int], divided: S
     return own
 
 
-def hidden_transforms(values: Floats, classes: Sequence[int], ordered: Sequence[bool]) -> list[Transform]:
+def hidden_transforms(values: Floats, classes: Sequence[int], ordered: Sequence[bool]) -> list[CategoricalTransform]:
     """For hidden variables with these `values`, of shape (rows, hidden variables)."""
     return [
         CategoricalTransform.fit(hidden_variable(count, is_ordered), column, contrasts=2)

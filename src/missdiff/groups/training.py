@@ -100,7 +100,9 @@ class Trainer:
         layout, cells = layout_of(transforms, self.device, context=1), cells_of(transforms, values[None], self.device)
         network = Autoregressive(layout, order, plan.shape, generator_from(self.rng))
         scores = cells.score[0].T.cpu().numpy()[:MOST_ROWS_TO_REGRESS]
-        is_tied = np.isin(np.arange(len(transforms)), [division.variable for division in divisions])
+        # The rows in which a number stayed would narrow its regression, and with it the other rows' steps.
+        tied = [division.variable for division in divisions if not transforms[division.variable].continuous]
+        is_tied = np.isin(np.arange(len(transforms)), tied)
         regressed, scored = scored & (is_tied | np.logical_not(implied)), scored & np.logical_not(implied)
         _start_from_regressions(network, scores, regressed[:MOST_ROWS_TO_REGRESS], scepticism)
         weights = torch.ones(1, len(values), device=self.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,12 @@ def read_groups(
     require(sorted([*design.constant, *design.order]) == list(range(len(transforms))), "the groups' variables")
     require(design.grouping.time in (None, *design.order) and 0 < saved.count <= description.rows, "the groups")
     require(len(design.dynamics) == len(design.shrinkage) == len(transforms) and design.pace > 0, "the dynamics")
+    require(min(design.shrinkage) >= 0 and {*chain(*design.carried)} <= {*design.order}, "the dynamics")
+    for own, variable in zip(design.dynamics, structure.variables, strict=True):
+        ends = [*chain(*zip(own.step_lows, own.step_highs, strict=True))]
+        require(
+            abs(own.trend) <= 1 and ends == sorted(ends) and {*own.final} <= {*variable.support}, "a variable's steps"
+        )
     require(set(saved.identifiers.columns) <= set(range(len(description.schema.columns))), "the groups' keys")
 
     def read(key: str) -> Any:

@@ -129,7 +129,7 @@ FIELDS: dict[type, dict[str, str]] = {
     Grouping: _keys("time", "constant", "time_ranks"),
     Design: _keys("grouping", "constant", "order", "dynamics", "shrinkage", "pace", "periods", "log_size", "carried"),
     Identifiers: _keys("columns", "level"),
-    Dynamics: _keys("trend", "strict", "per_time", "per_row", "repeats", "step_lows", "step_highs"),
+    Dynamics: _keys("trend", "strict", "per_time", "per_row", "repeats", "step_lows", "step_highs", "final"),
     Rounding: _keys("steps", "offsets", "lowest", "shares"),
     CategoricalTransform: _keys("class_of", "level_shares", "class_scores", "log_weights"),
     NumericTransform: _keys(
