@@ -43,3 +43,11 @@ def test_no_row_of_one_group_is_copied():
     model._learned.real_rows.chance_of_a_match = 0
     assert len(model.sample(2000, real=False, random_state=0).merge(real)) > 0
     assert len(model.sample(2000, random_state=0).merge(real)) == 0
+
+
+def test_a_file_that_is_sorted_by_a_column_teaches_clusters_no_trend():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"agent_id": rng.integers(0, 20, 1200), "night": np.sort(rng.integers(0, 70, 1200))})
+    model = MissDiff(group="agent_id", time=False, effort=0.1, random_state=0).fit(table)
+    rows = model.sample(groups=60, real=False, random_state=0)
+    np.testing.assert_allclose(rows.night.quantile([0.25, 0.5, 0.75]), [17, 35, 52], atol=6)

@@ -86,6 +86,7 @@ class Dynamics:
                 unrelated = steps + np.random.default_rng(0).permutation(now) - now
                 lows, highs = _with_open_ends(lows, highs, steps, snap(unrelated, step), least)
         elif found.repeats:
+            steps = steps if timed else np.r_[steps, -steps]
             lows, highs = _classes_between(steps, np.array([0.0]), np.empty(0), step, least, (-ENDLESS, ENDLESS))
         else:
             return found

@@ -113,6 +113,9 @@ class SequenceModel:
         history, effects = History(design, transforms), None
         fixed = history.of_groups(filled[panel.starts], panel.sizes)
         if not design.timed:
+            # The rows are drawn as exchangeable, and a file that is sorted by a column would teach it a trend.
+            at = np.lexsort([trainer.rng.random(len(filled)), panel.group])
+            filled, observed, panel = filled[at], observed[at], Panel(panel.order[at], panel.sizes, panel.times)
             scores = history.scores(_applicable(filled, constraints))
             if (drawn := draw_effects(scores, history.is_number, panel, trainer.rng)).size:
                 effects, fixed = _fit_effects(drawn, fixed, trainer.stage(0, 0.1)), np.hstack([fixed, drawn])
