@@ -28,7 +28,8 @@ PENALTY_OF_A_CUT = 3.5  # in nats, for having tried them all
 ROWS_TO_PROVE_A_TERM, STRONGEST = 500, 3
 PENALTY_OF_A_LIKELY_PRODUCT, PENALTY_OF_A_LIKELY_STEP = -0.6, 2.5
 # The prior odds of being the first outcome go with this power of what main effects explain, in nats per row.
-HEREDITY, LEAST_EXPLAINED = 6.0, 0.01
+# Past an R² of a half, the variable is more likely a common cause of the others, or a near copy of one.
+HEREDITY, EXPLAINED_RANGE = 6.0, (0.01, 0.35)
 
 
 class Known(NamedTuple):
@@ -126,7 +127,7 @@ class _Search:
             for family, columns in product(families, (basis.as_values, basis.as_scores))
         )
         regression, merit, _ = max(grown, key=lambda found: found.gain)
-        log_prior = HEREDITY * np.log(max((flat - unexplained) * self.copies / len(column), LEAST_EXPLAINED))
+        log_prior = HEREDITY * np.log(np.clip((flat - unexplained) * self.copies / len(column), *EXPLAINED_RANGE))
         return Found(regression, merit - flat, log_prior) if merit - flat > least_gain else None
 
     def around(self, known: Known) -> AnyRegression:
