@@ -101,8 +101,8 @@ def test_a_person_on_equal_rows_is_not_copied_and_nobody_has_to_ask(identified):
     answers = pd.DataFrame(np.random.default_rng(0).choice(list("abcd"), (300, 9))).add_prefix("q")
     table = pd.concat([answers.assign(patient_id=range(300)) if identified else answers] * 3, ignore_index=True)
     model = MissDiff(random_state=0, effort=0.2).fit(table)
-    assert len(model.sample(10_000, real=False, random_state=0)[list(answers)].merge(answers)) > 3
-    assert len(model.sample(10_000, random_state=0)[list(answers)].merge(answers)) == 0
+    assert len(model.sample(40_000, real=False, random_state=0)[list(answers)].merge(answers)) > 3
+    assert len(model.sample(40_000, random_state=0)[list(answers)].merge(answers)) == 0
 
 
 def test_a_loaded_model_says_that_it_cannot_check_for_copies(tmp_path):
