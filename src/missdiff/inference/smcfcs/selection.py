@@ -30,6 +30,7 @@ from missdiff.transforms.numeric import NumericTransform
 from missdiff.transforms.table import Transform
 
 MOST_ROWS_TO_SEARCH = 3000
+MOST_EFFECTS_TIMES_ROWS_WITH_CONTRASTS = 1_000_000
 EM_ITERATIONS_TO_START = 10
 ROWS_PER_UNPROVEN_EFFECT, LEAST_EVIDENCE = 40, 2.0
 FEWEST_AUXILIARY_EFFECTS, ROWS_PER_EFFECT_BESIDE_A_FORMULA = 10, 8
@@ -57,7 +58,8 @@ def select_joint_model(
     used = _with_auxiliaries(basis, needed, filled[0], missing[: filled.shape[1]], free, most) if stated else basis.used
     # The regressions have room for more contrasts than the factor model, and always have those of a category.
     ordered = [j for j in used if not is_nominal(task.transforms[j])]
-    room = max(most - basis.main_effects(basis.as_values, used).shape[1], 0)
+    affordable = min(most, MOST_EFFECTS_TIMES_ROWS_WITH_CONTRASTS // len(missing))
+    room = max(affordable - basis.main_effects(basis.as_values, used).shape[1], 0)
     basis = Basis(with_more_contrasts(transforms, task.values, ordered, room), task.values, used)
     # Neighbouring rows come from different members, so that no member's quirks pass for evidence.
     rows = np.arange(filled.shape[1])
