@@ -40,7 +40,7 @@ def test_a_fit_follows_an_overridden_plan(table, monkeypatch):
         (5000, 240, 0, {}, 1, {"held_out": 40, "restraint": 1, "calibration": True, "contrasts": False}),
         (5000, 5000, 0.7, {}, 1, {"restraint": 0, "sparse": True, "contrasts": True, "most_smcfcs_effects": 0}),
         (200, 200, 0, {"impute_only": True}, 1, {"synthesis": False, "restraint": 0, "calibration": False}),
-        (30_000, 30_000, 0.7, {}, 5, {"held_out": 10_000, "sparse": False, "most_smcfcs_effects": 33}),
+        (30_000, 30_000, 0.7, {}, 5, {"held_out": 10_000, "sparse": False, "most_smcfcs_effects": 150}),
     ],
 )
 def test_the_switches_are_as_the_manual_says(rows, people, missing, options, members, expected):

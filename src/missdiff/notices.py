@@ -24,6 +24,7 @@ UNCHECKED = (
     "A saved model holds nothing of the real rows, so these rows were not checked for copies of them. "
     "To check, give the real table (--real FILE; in Python, real=table)."
 )
+MOST_COLUMNS_WITHOUT_A_FORMULA = 40
 
 
 def tell(notices: Iterable[str]) -> None:
@@ -110,3 +111,13 @@ def beyond_the_data(schema: Schema, beyond: Flags) -> list[str]:
         f"A value given for {listing(names)} lies beyond those that the model knows. The other cells are drawn much "
         "as at the nearest known value, and follow no trend past it."
     ] * bool(names)
+
+
+def about_width(schema: Schema) -> list[str]:
+    """For a multiple imputation with no formula."""
+    columns = len(schema.first_variables)
+    text = (
+        f"With {columns:,} columns, the imputations can shrink a category's contrasts and miss an interaction. State "
+        'the analysis (--formula "y ~ x + C(group)"; in Python, formula="y ~ x + C(group)").'
+    )
+    return [text] * (columns > MOST_COLUMNS_WITHOUT_A_FORMULA)

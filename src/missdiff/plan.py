@@ -21,7 +21,7 @@ from missdiff.transforms.table import Transform
 
 # Each size is given at these row counts, is interpolated between them on a log scale, and is constant beyond.
 ROWS = (1000, 10_000, 30_000)
-MOST_FACTORS = 32
+MOST_FACTORS, MOST_SMCFCS_EFFECTS = 32, 150
 # What trains at once, within memory. EM holds a factors × factors matrix for each row and member.
 MOST_TRAINING_CELLS = 40_000_000
 EM_FLOATS_PER_MEMBER, MOST_EM_FLOATS = 1_200_000, 60_000_000
@@ -116,7 +116,7 @@ def choose_switches(values: Floats, people: int, settings: Settings, members: in
         synthesis=synthesis,
         restraint=float(np.interp(math.log(people), np.log([250, 1200]), [1, 0])) * (masked and synthesis),
         calibration=masked and synthesis,
-        most_smcfcs_effects=min(100, 10_000_000 // rows) * ensemble,
+        most_smcfcs_effects=MOST_SMCFCS_EFFECTS * ensemble,
     )
 
 

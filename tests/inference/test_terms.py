@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy.special import logit
 
+from missdiff import MissDiffWarning
 from missdiff.inference import multiple_impute
 
 ROWS = 1500
@@ -141,3 +142,19 @@ def test_with_few_observed_rows_the_posterior_gives_the_complete_rows_standard_e
     pooled = copies.pool(lambda t: smf.ols("b ~ a", t).fit())
     assert list(pooled.std_error / smf.ols("b ~ a", table).fit().bse) == pytest.approx([1, 1], abs=0.3)
     assert (pooled.fmi > 0.8).all()
+
+
+def test_many_other_columns_do_not_cost_an_interaction_its_size():
+    """The networks predict the 40 unrelated columns better than regressions can, but not a, b and y."""
+    rng, rows = np.random.default_rng(0), 800
+    others = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(rows, 40))
+    a, b, noise = rng.normal(size=(3, rows))
+    table = pd.DataFrame(others.round(2)).add_prefix("x").assign(a=a, b=b, y=a + b + 0.6 * a * b + noise)
+    gaps = table.mask(rng.random(table.shape) < np.where(table.columns.isin(["a", "y"]), 0.3, 0.1))
+
+    def interaction(t):
+        return np.linalg.lstsq(np.column_stack([np.ones(rows), t.a, t.b, t.a * t.b]), t.y)[0][-1]
+
+    with pytest.warns(MissDiffWarning, match="43 columns.*formula"):
+        copies = multiple_impute(gaps, 3, effort=0.5, random_state=0)
+    assert np.mean([interaction(copy) for copy in copies]) == pytest.approx(interaction(table), rel=0.2)

@@ -103,6 +103,7 @@ def multiple_impute(
             *notices.about_imputations(frame, values, drawn[0], schema, structure),
             *breach_notes(structure, schema, values, drawn[0]),
             *schema.people_notes() * (settings.group is None),
+            *notices.about_width(schema) * (stated is None),
         ]
     )
     options |= {"formula": formula, "family": family, "by": by}

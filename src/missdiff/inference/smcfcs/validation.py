@@ -24,6 +24,8 @@ def validated(
 ) -> JointModel | None:
     """Redraw only the variables that the networks do not clearly predict better, one by one or all together.
 
+    Where they do so all together, a category is still redrawn, and so is a number that its regression predicts better.
+
     `filled` holds every member's completion of the table's first rows. The `needed` variables are redrawn anyway.
     """
     if not (optional := [own for own in joint.redrawn if own.variable not in needed]):
@@ -54,8 +56,11 @@ def validated(
         return float(by_row.sum() / (np.linalg.norm(by_row) + 1e-12))
 
     leads = {own: lead for own in optional if (lead := lead_over(own)) < CLEAR_LEAD}
-    holds_up = sum(leads.values()) < CLEAR_LEAD * len(leads) ** 0.5
-    redrawn = [own for own in joint.redrawn if own.variable in needed or (holds_up and own in leads)]
+    if sum(leads.values()) >= CLEAR_LEAD * len(leads) ** 0.5:
+        # Many columns that the networks predict a little better must not cost the others their regressions.
+        # The networks shrink a category's contrasts, so there they need a clear lead of their own.
+        leads = {own: lead for own, lead in leads.items() if lead < 0 or not own.family.transform.continuous}
+    redrawn = [own for own in joint.redrawn if own.variable in needed or own in leads]
     return replace(joint, redrawn=redrawn) if redrawn else None
 
 
