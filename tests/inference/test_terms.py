@@ -145,9 +145,9 @@ def test_with_few_observed_rows_the_posterior_gives_the_complete_rows_standard_e
 
 
 def test_many_other_columns_do_not_cost_an_interaction_its_size():
-    """The networks predict the 40 unrelated columns better than regressions can, but not a, b and y."""
-    rng, rows = np.random.default_rng(0), 800
-    others = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(rows, 40))
+    """The networks predict the 48 unrelated columns better than regressions can, but not a, b and y."""
+    rng, rows = np.random.default_rng(0), 700
+    others = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 48)) + rng.normal(size=(rows, 48))
     a, b, noise = rng.normal(size=(3, rows))
     table = pd.DataFrame(others.round(2)).add_prefix("x").assign(a=a, b=b, y=a + b + 0.6 * a * b + noise)
     gaps = table.mask(rng.random(table.shape) < np.where(table.columns.isin(["a", "y"]), 0.3, 0.1))
@@ -155,6 +155,6 @@ def test_many_other_columns_do_not_cost_an_interaction_its_size():
     def interaction(t):
         return np.linalg.lstsq(np.column_stack([np.ones(rows), t.a, t.b, t.a * t.b]), t.y)[0][-1]
 
-    with pytest.warns(MissDiffWarning, match="43 columns.*formula"):
-        copies = multiple_impute(gaps, 3, effort=0.5, random_state=0)
+    with pytest.warns(MissDiffWarning, match="51 columns.*formula"):
+        copies = multiple_impute(gaps, 3, random_state=0)
     assert np.mean([interaction(copy) for copy in copies]) == pytest.approx(interaction(table), rel=0.2)
