@@ -100,3 +100,18 @@ def test_a_damaged_row_is_not_replaced_by_an_imputed_one(missdiff, arguments):
 def test_an_argument_in_a_wrong_encoding_is_a_mistake(missdiff, saved):
     result = missdiff("sample", saved, "-o", "out.csv", "--given", "height=\udce9")
     assert (result.status, result.err[:7]) == (2, "Error: ")
+
+
+@on_posix
+def test_a_signal_that_a_library_swallows_still_ends_the_command():
+    program = """
+import contextlib, signal, time
+from missdiff import cli
+def run(_):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    time.sleep(20)
+cli.run = run
+cli.main()
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 128 + signal.SIGTERM

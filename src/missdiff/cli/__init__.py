@@ -25,11 +25,15 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    for name in ("SIGTERM", "SIGHUP"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         # A signal that is ignored, as under nohup, stays ignored.
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), _unwind)
-    run(sys.argv[1:])
+    try:
+        run(sys.argv[1:])
+    finally:
+        if sys.platform != "win32":
+            signal.alarm(0)
 
 
 def run(arguments: list[str]) -> None:
@@ -47,5 +51,17 @@ def run(arguments: list[str]) -> None:
 
 
 def _unwind(number: int, _: FrameType | None) -> NoReturn:
-    """Leave through the open `with` blocks, which remove their partial files."""
+    """Leave through the open `with` blocks, which remove their partial files.
+
+    A library can swallow the exception, so it is raised again each second in which it is not on its way out.
+    """
+
+    def insist(*_: object) -> None:
+        signal.alarm(1)
+        if sys.exception() is None:
+            sys.exit(128 + number)
+
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, insist)
+        signal.alarm(1)
     sys.exit(128 + number)
